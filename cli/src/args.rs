@@ -1,0 +1,175 @@
+//! Every command and setting.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use humpyard_transport::Address;
+
+const MASTER: &str = "127.0.0.1:7450";
+const LAYERS: &str = "Each option is also a variable and a key of the --config file: --data-dir is \
+                      HUMPYARD_DATA_DIR and data-dir. An option beats a variable, and a variable the file.";
+
+/// A remote shuffle service for Apache Spark.
+#[derive(Parser)]
+#[command(name = "humpyard", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a master, which places slots on workers
+    #[command(after_help = LAYERS)]
+    Master(MasterArgs),
+    /// Run a worker, which stores shuffle data
+    #[command(after_help = LAYERS)]
+    Worker(WorkerArgs),
+    /// Run a master and some workers in one process, to try things out
+    #[command(after_help = LAYERS)]
+    Dev(DevArgs),
+    /// Show the leader and the workers
+    Status(AdminArgs),
+    /// List the workers
+    Workers(AdminArgs),
+    /// List the running applications
+    Apps(AdminArgs),
+    /// List the shuffles
+    Shuffles(AdminArgs),
+    /// List the slots: which workers hold which partitions
+    Slots(AdminArgs),
+}
+
+#[derive(Args)]
+pub struct MasterArgs {
+    /// Where to listen, for gRPC, health and metrics alike
+    #[arg(long, value_name = "HOST:PORT", default_value = MASTER)]
+    pub listen: Address,
+    /// The address that others dial [default: --listen, or this host's name for 0.0.0.0]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise: Option<Address>,
+    /// The folder for the Raft log and snapshots
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Every master, this one included [default: a cluster of one]
+    #[arg(long, value_name = "HOST:PORT,...")]
+    pub peers: Vec<Addresses>,
+    /// How long an application's shuffles outlive its driver
+    #[arg(long, value_name = "TIME", default_value = LEASE, value_parser = humantime::parse_duration)]
+    pub lease: Duration,
+    /// How long a worker may be silent before its copies count as lost
+    #[arg(long, value_name = "TIME", default_value = WORKER_GRACE, value_parser = humantime::parse_duration)]
+    pub worker_grace: Duration,
+    #[command(flatten)]
+    pub common: ServerArgs,
+}
+
+pub const LEASE: &str = "5m";
+pub const WORKER_GRACE: &str = "2m";
+
+#[derive(Args)]
+pub struct WorkerArgs {
+    /// Where to listen, for gRPC, health and metrics alike
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7451")]
+    pub listen: Address,
+    /// The address that others dial [default: --listen, or this host's name for 0.0.0.0]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise: Option<Address>,
+    /// The folders for shuffle data, one for each disk
+    #[arg(long, value_name = "DIR", required = true, num_args = 1..)]
+    pub data_dir: Vec<PathBuf>,
+    /// The masters
+    #[arg(long, value_name = "HOST:PORT,...", default_value = MASTER)]
+    pub masters: Vec<Addresses>,
+    /// The limit on shuffle data in memory
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub memory: ByteSize,
+    #[command(flatten)]
+    pub common: ServerArgs,
+}
+
+#[derive(Args)]
+pub struct DevArgs {
+    /// Where the master listens. Workers take free ports on the same host
+    #[arg(long, value_name = "HOST:PORT", default_value = MASTER)]
+    pub listen: Address,
+    /// The folder for all servers' data [default: a temporary one, removed at the end]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// How many workers to run
+    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u8).range(1..=32))]
+    pub workers: u8,
+    /// Each worker's limit on shuffle data in memory
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    pub memory: ByteSize,
+    #[command(flatten)]
+    pub common: ServerArgs,
+}
+
+#[derive(Args)]
+pub struct ServerArgs {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// How much to log, on standard error
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log: LogLevel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Args)]
+pub struct AdminArgs {
+    /// The masters; also the variable HUMPYARD_MASTERS
+    #[arg(long, value_name = "HOST:PORT,...", default_value = MASTER)]
+    pub masters: Vec<Addresses>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// The value of one occurrence of a list option.
+#[derive(Clone)]
+pub struct Addresses(Vec<Address>);
+
+impl Addresses {
+    pub fn flatten(lists: Vec<Self>) -> Vec<Address> {
+        lists.into_iter().flat_map(|list| list.0).collect()
+    }
+}
+
+impl std::str::FromStr for Addresses {
+    type Err = humpyard_proto::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Address::parse_list(text).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_option_with_its_default() {
+        let manual = include_str!("../../docs/configuration.md");
+        for arg in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+            let option = format!("| `--{}", arg.get_long().unwrap());
+            let default =
+                arg.get_default_values().first().map_or("", |value| value.to_str().unwrap());
+            assert!(
+                manual.lines().any(|row| row.starts_with(&option) && row.contains(default)),
+                "{option}"
+            );
+        }
+    }
+}

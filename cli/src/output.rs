@@ -1,0 +1,57 @@
+//! Rows that print as a table or as JSON.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+/// JSON objects with the same keys in the same order.
+pub struct Rows {
+    /// What they are, in the plural.
+    pub name: &'static str,
+    pub rows: Vec<Value>,
+}
+
+impl Rows {
+    pub fn table(&self) -> String {
+        let objects = || self.rows.iter().filter_map(Value::as_object);
+        let Some(first) = objects().next() else { return format!("No {}.", self.name) };
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.set_header(
+            first.keys().map(|key| key.trim_end_matches("_bytes").replace('_', " ").to_uppercase()),
+        );
+        table.add_rows(
+            objects()
+                .map(|row| row.iter().map(|(key, value)| cell(key, value)).collect::<Vec<_>>()),
+        );
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        table.trim_fmt()
+    }
+}
+
+fn cell(key: &str, value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::Number(bytes) if key.ends_with("bytes") => {
+            ByteSize(bytes.as_u64().unwrap_or(0)).to_string()
+        }
+        // An application chooses its label, and must not be able to drive the operator's terminal.
+        Value::String(text) => text
+            .chars()
+            .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+            .collect(),
+        Value::Object(range) => format!("{}..{}", range["start"], range["end"]),
+        other => other.to_string(),
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,162 @@
+//! The commands that run servers until a signal or a failure stops them.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::{join_all, select_all};
+use humpyard_master::{Master, RocksStore};
+use humpyard_proto::Error;
+use humpyard_transport::{Address, Env};
+use humpyard_worker::{LocalDisk, Worker};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, WorkerArgs};
+use crate::{admin, output};
+
+pub async fn master(args: MasterArgs) -> Result<()> {
+    let stop = prepare(args.common.log)?;
+    let MasterArgs { listen, advertise, data_dir, peers, lease, worker_grace, .. } = args;
+    let config = humpyard_master::Config {
+        listen,
+        advertise,
+        peers: Addresses::flatten(peers),
+        lease,
+        worker_grace,
+    };
+    let master = Master::start(Env::system(), config, RocksStore::open(&data_dir)?).await?;
+    let outcome = until(stop, master.failed()).await;
+    master.stop().await;
+    outcome
+}
+
+pub async fn worker(args: WorkerArgs) -> Result<()> {
+    let stop = prepare(args.common.log)?;
+    let WorkerArgs { listen, advertise, data_dir, masters, memory, .. } = args;
+    let config = humpyard_worker::Config {
+        listen,
+        advertise,
+        masters: Addresses::flatten(masters),
+        memory_bytes: memory.0,
+    };
+    let worker = start_worker(config, &data_dir).await?;
+    let outcome = until(stop, worker.failed()).await;
+    worker.stop().await;
+    outcome
+}
+
+async fn start_worker(config: humpyard_worker::Config, folders: &[PathBuf]) -> Result<Worker> {
+    let disks = folders.iter().map(|folder| LocalDisk::open(folder)).collect::<Result<_, _>>()?;
+    Ok(Worker::start(Env::system(), config, disks).await?)
+}
+
+pub async fn dev(args: DevArgs) -> Result<()> {
+    let stop = prepare(args.common.log)?;
+    let temporary;
+    let folder = match &args.data_dir {
+        Some(folder) => folder,
+        None => {
+            temporary = tempfile::TempDir::with_prefix("humpyard-")
+                .context("cannot make a temporary folder; give --data-dir")?;
+            temporary.path()
+        }
+    };
+    let config = humpyard_master::Config {
+        listen: args.listen.clone(),
+        advertise: None,
+        peers: Vec::new(),
+        lease: humantime::parse_duration(args::LEASE)?,
+        worker_grace: humantime::parse_duration(args::WORKER_GRACE)?,
+    };
+    let master =
+        Master::start(Env::system(), config, RocksStore::open(&folder.join("master"))?).await?;
+    let config = humpyard_worker::Config {
+        listen: Address { port: 0, ..args.listen },
+        advertise: None,
+        masters: vec![master.address().clone()],
+        memory_bytes: args.memory.0,
+    };
+    let mut workers = Vec::new();
+    for number in 1..=args.workers {
+        workers
+            .push(start_worker(config.clone(), &[folder.join(format!("worker-{number}"))]).await?);
+    }
+
+    let serving = async {
+        if let Err(error) = announce(&master, &workers).await {
+            return Error::internal(error);
+        }
+        master.failed().await
+    };
+    let failure = async {
+        tokio::select! {
+            error = serving => error,
+            (error, ..) = select_all(workers.iter().map(|worker| Box::pin(worker.failed()))) => error,
+        }
+    };
+    let outcome = until(stop, failure).await;
+    join_all(workers.into_iter().map(Worker::stop)).await;
+    master.stop().await;
+    outcome
+}
+
+async fn announce(master: &Master, workers: &[Worker]) -> Result<()> {
+    let address = master.address();
+    loop {
+        let report = admin::describe(vec![address.clone()], false).await?;
+        let known: Vec<_> =
+            report.workers.iter().filter_map(|worker| worker.holder.as_ref()).collect();
+        if workers
+            .iter()
+            .all(|ours| known.iter().any(|holder| holder.address == ours.address().to_string()))
+        {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    output::print(&format!(
+        "Humpyard is ready at {address}. Ctrl-C stops it. Give Spark:\n\n  \
+         --conf spark.shuffle.manager=io.humpyard.spark.HumpyardShuffleManager \\\n  \
+         --conf spark.humpyard.masters={address}\n"
+    ))
+}
+
+/// Starts logging, and returns a future for the first signal to stop from now on.
+fn prepare(level: LogLevel) -> Result<impl Future<Output = ()>> {
+    // openraft logs each failed heartbeat as an error; the master reports what matters itself.
+    let (ours, libraries, raft) = match level {
+        LogLevel::Warn => (LevelFilter::WARN, LevelFilter::WARN, LevelFilter::OFF),
+        LogLevel::Info => (LevelFilter::INFO, LevelFilter::WARN, LevelFilter::OFF),
+        LogLevel::Debug => (LevelFilter::DEBUG, LevelFilter::INFO, LevelFilter::INFO),
+    };
+    let filter = Targets::new()
+        .with_default(libraries)
+        .with_target("humpyard", ours)
+        .with_target("openraft", raft);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
+    tracing_subscriber::registry().with(lines.with_target(false)).with(filter).init();
+
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        info!("stopping");
+    })
+}
+
+async fn until(stop: impl Future<Output = ()>, failure: impl Future<Output = Error>) -> Result<()> {
+    tokio::select! {
+        () = stop => Ok(()),
+        error = failure => Err(error.into()),
+    }
+}

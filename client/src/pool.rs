@@ -1,0 +1,87 @@
+//! The client's one memory limit.
+//!
+//! Every writer and reader holds a floor: enough to make progress alone, slowly. Everything that
+//! makes it fast (a larger arena, full frames, prefetching) is spare memory, which is taken when
+//! it is free and never waited for. So tasks that hold memory cannot wait for each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use humpyard_proto::{Error, Result};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
+
+/// One arena page and its index, the codec's buffers, and one frame of one block in flight.
+pub const WRITER_FLOOR_BYTES: usize = 3 << 19;
+/// One page of one block, the codec's buffers, and one decoded batch.
+pub const READER_FLOOR_BYTES: usize = 1 << 20;
+const MAX_MEMORY_BYTES: u64 = 1 << 40;
+
+pub type Permit = OwnedSemaphorePermit;
+
+pub struct Pool {
+    limit_bytes: usize,
+    tasks: usize,
+    timeout: Duration,
+    floors: Arc<Semaphore>,
+    spare: Arc<Semaphore>,
+}
+
+impl Pool {
+    pub fn new(config: &Config) -> Result<Self> {
+        let tasks = u64::from(config.tasks.max(1));
+        let limit = config.memory_bytes.unwrap_or(DEFAULT_MEMORY_PER_TASK * tasks);
+        if !(MIN_MEMORY_PER_TASK * tasks..=MAX_MEMORY_BYTES).contains(&limit) {
+            let [given, least, most] =
+                [limit, MIN_MEMORY_PER_TASK * tasks, MAX_MEMORY_BYTES].map(ByteSize);
+            return Err(Error::invalid(format!(
+                "the client's memory limit is {given}; with {tasks} tasks at once it must be from \
+                 {least} to {most}"
+            )));
+        }
+        let limit_bytes = limit as usize;
+        Ok(Self {
+            limit_bytes,
+            tasks: tasks as usize,
+            timeout: config.timeout,
+            floors: Arc::new(Semaphore::new(limit_bytes / 4)),
+            spare: Arc::new(Semaphore::new(limit_bytes - limit_bytes / 4)),
+        })
+    }
+
+    /// Waits only when far more writers and readers are open than the client was sized for.
+    pub async fn floor(&self, bytes: usize) -> Result<Permit> {
+        let reserved = self.floors.clone().try_acquire_many_owned(bytes as u32).ok();
+        if let Some(permit) = reserved.or_else(|| self.try_spare(bytes)) {
+            return Ok(permit);
+        }
+        let freed = self.floors.clone().acquire_many_owned(bytes as u32);
+        tokio::time::timeout(self.timeout, freed).await.ok().and_then(Result::ok).ok_or_else(|| {
+            Error::invalid(format!(
+                "too many writers and readers are open for the client's memory limit of {}; raise it",
+                ByteSize(self.limit_bytes as u64)
+            ))
+        })
+    }
+
+    pub fn try_spare(&self, bytes: usize) -> Option<Permit> {
+        self.spare.clone().try_acquire_many_owned(bytes as u32).ok()
+    }
+
+    /// The most spare memory for one writer's records. All arenas together leave a third of the
+    /// spare memory for frames and prefetching.
+    pub fn arena_bytes(&self) -> usize {
+        self.limit_bytes / 2 / self.tasks
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.limit_bytes - self.floors.available_permits() - self.spare.available_permits()
+    }
+}
+
+/// Gives back all of `permit` but `bytes`.
+pub fn shrink(permit: &mut Permit, bytes: usize) {
+    drop(permit.split(permit.num_permits().saturating_sub(bytes)));
+}

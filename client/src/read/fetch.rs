@@ -1,0 +1,139 @@
+//! Fetches pages ahead of a reader, slot by slot, from whichever copy answers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use humpyard_proto::block::{Block, blocks};
+use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
+use humpyard_proto::rpc::{self, CopyState, FetchRequest, SlotState, SlotTable};
+use humpyard_proto::{Error, ErrorKind, Generation, Recovery, Result, required};
+use humpyard_transport::{Address, Backoff};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::pool::{self, Permit};
+use crate::slots::Slots;
+
+/// Pages that may wait for the reader, besides the one it has and the one on its way.
+const PAGES_AHEAD: usize = 2;
+/// The transport's receive buffer for a page can be twice its size.
+const BUFFER_FACTOR: usize = 2;
+
+/// Whole blocks whose CRCs match.
+pub struct Page {
+    pub blocks: Bytes,
+    pub _permit: Permit,
+}
+
+/// One pass over some slots. It may deliver a block twice, and stops when it is dropped.
+pub struct Pass {
+    pub pages: mpsc::Receiver<Result<Page>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+pub struct Fetcher {
+    pub slots: Arc<Slots>,
+    pub table: Arc<SlotTable>,
+    /// In ascending order, which is the order in which each partition's slots were filled.
+    pub slot_ids: Vec<u32>,
+    pub partitions: Range<u32>,
+    pub maps: Range<u32>,
+    /// Which of a slot's copies to try first, counting round.
+    pub first_copy: usize,
+}
+
+impl Fetcher {
+    pub fn start(self) -> Pass {
+        let (sender, pages) = mpsc::channel(PAGES_AHEAD);
+        let task = tokio::spawn(async move {
+            let output = Output { sender, floor: Arc::new(Semaphore::new(1)) };
+            for &slot in &self.slot_ids {
+                if let Err(error) = self.fetch_slot(slot, &output).await {
+                    output.sender.send(Err(error)).await.ok();
+                    return;
+                }
+            }
+        });
+        Pass { pages, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Copies differ in their runs, so the next copy is read from the start.
+    async fn fetch_slot(&self, id: u32, output: &Output) -> Result<()> {
+        let mut table = self.table.clone();
+        let mut backoff = None;
+        loop {
+            let slot = required(table.slots.get(id as usize), "slot")?;
+            let mut copies: Vec<&rpc::Copy> = slot.copies.iter().collect();
+            copies.rotate_left(self.first_copy % slot.copies.len().max(1));
+            copies.sort_by_key(|copy| copy.state() == CopyState::Lost);
+            let mut failures = Vec::new();
+            for copy in copies {
+                let Err(error) = self.fetch_copy(id, &copy.address.parse()?, output).await else {
+                    return Ok(());
+                };
+                if backoff.is_none() {
+                    warn!(shuffle = %self.slots.spec.id, slot = id, %error, "cannot read a copy");
+                }
+                failures.push(error);
+            }
+            let hopeful = slot.state() != SlotState::Lost
+                && failures.iter().any(|e| e.recovery() == Recovery::Retry);
+            let backoff =
+                backoff.get_or_insert_with(|| Backoff::new(self.slots.session.config.timeout));
+            if !hopeful || !backoff.pause().await {
+                let causes = failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; ");
+                return Err(Error::new(
+                    ErrorKind::Lost,
+                    format!("no copy of slot {id} can be read ({causes})"),
+                ));
+            }
+            // A worker may have come back at another address, or have been declared lost.
+            let is_newer = |other: &SlotTable| !std::ptr::eq(other, &*table);
+            table = self.slots.table(Generation(table.generation), is_newer).await?;
+        }
+    }
+
+    async fn fetch_copy(&self, slot: u32, worker: &Address, output: &Output) -> Result<()> {
+        let session = &self.slots.session;
+        let mut cursor = None;
+        loop {
+            let (mut permit, max_bytes) =
+                match session.pool.try_spare(BUFFER_FACTOR * MAX_FRAME_BYTES) {
+                    Some(spare) => (spare, MAX_FRAME_BYTES),
+                    None => (
+                        output.floor.clone().acquire_owned().await.map_err(Error::internal)?,
+                        MAX_BLOCK_BYTES,
+                    ),
+                };
+            let request = FetchRequest {
+                generation: self.table.generation,
+                slot,
+                partitions: Some(self.partitions.clone().into()),
+                maps: Some(self.maps.clone().into()),
+                max_bytes: max_bytes as u32,
+                cursor,
+            };
+            let reply = session.connections.worker(worker).fetch(request).await?;
+            let intact = blocks(&reply.blocks)
+                .try_for_each(|block| block.and_then(Block::verified).map(drop));
+            intact.map_err(|error| error.blame(worker))?;
+            if !reply.blocks.is_empty() {
+                pool::shrink(&mut permit, BUFFER_FACTOR * reply.blocks.len());
+                output.sender.send(Ok(Page { blocks: reply.blocks, _permit: permit })).await.ok();
+            }
+            cursor = reply.next;
+            if cursor.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+struct Output {
+    sender: mpsc::Sender<Result<Page>>,
+    /// Stands for the one small page in the reader's floor.
+    floor: Arc<Semaphore>,
+}

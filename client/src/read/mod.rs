@@ -1,0 +1,207 @@
+//! One reduce task's read: pages in, the ledger's verdict on each block, records out.
+
+mod assembler;
+mod fetch;
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use humpyard_proto::block::Block;
+use humpyard_proto::limits::MAX_COPIES;
+use humpyard_proto::rpc::{Slot, SlotState};
+use humpyard_proto::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use self::assembler::Assembler;
+pub use self::assembler::Batch;
+use self::fetch::{Fetcher, Page, Pass};
+pub use self::ledger::ReadPlan;
+use self::ledger::{Ledger, Verdict};
+use crate::pool::{Permit, READER_FLOOR_BYTES};
+use crate::slots::Slots;
+
+/// What a reader has done so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadStats {
+    /// The stored bytes of the blocks delivered. At the end it is the sum of the writers' sizes.
+    pub bytes: u64,
+    /// Pairs of a map and a partition that have been read to their end.
+    pub streams: u64,
+    /// Time spent waiting for workers.
+    pub waited: Duration,
+}
+
+/// Delivers exactly the records of the planned attempts, or an error. Its memory is freed when it
+/// is dropped.
+pub struct Reader {
+    slots: Arc<Slots>,
+    ledger: Ledger,
+    assembler: Assembler,
+    /// `None` if there is nothing to read.
+    fetcher: Option<Fetcher>,
+    pass: Option<Pass>,
+    /// Passes in a row that delivered nothing.
+    fruitless_passes: u32,
+    /// Unread blocks; the top is read first.
+    pages: Vec<Page>,
+    /// Blocks that overtook another, by stream and sequence number.
+    early: BTreeMap<(usize, u32), Page>,
+    stats: ReadStats,
+    broken: Option<Error>,
+    _floor: Permit,
+}
+
+impl Reader {
+    pub(crate) async fn open(slots: Arc<Slots>, plan: ReadPlan) -> Result<Self> {
+        let ledger = Ledger::new(plan)?;
+        Ok(Self {
+            fetcher: fetcher(&slots, &ledger).await?,
+            _floor: slots.session.pool.floor(READER_FLOOR_BYTES).await?,
+            slots,
+            ledger,
+            assembler: Assembler::default(),
+            pass: None,
+            fruitless_passes: 0,
+            pages: Vec::new(),
+            early: BTreeMap::new(),
+            stats: ReadStats::default(),
+            broken: None,
+        })
+    }
+
+    /// The next records, all of one partition. `None` is proof that nothing is missing. Cancelling
+    /// the call loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Batch<'_>>> {
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        self.assembler.clear();
+        match self.fill().await {
+            Ok(()) => Ok(self.assembler.batch()),
+            Err(error) => Err(self.broken.insert(self.slots.name(error)).clone()),
+        }
+    }
+
+    /// What the reader has done so far.
+    pub fn stats(&self) -> ReadStats {
+        self.stats
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        loop {
+            while self.take_block()? {}
+            if self.assembler.batch().is_some() || self.ledger.is_complete() {
+                return Ok(());
+            }
+            let pass = match &mut self.pass {
+                Some(pass) => pass,
+                None => {
+                    let pass = self.start_pass()?;
+                    self.pass.insert(pass)
+                }
+            };
+            let started = Instant::now();
+            let page = pass.pages.recv().await;
+            self.stats.waited += started.elapsed();
+            match page {
+                Some(page) => self.pages.push(page?),
+                None => self.pass = None,
+            }
+        }
+    }
+
+    /// Deals with one block. Returns false when there is none, or the batch must go out first.
+    fn take_block(&mut self) -> Result<bool> {
+        let Some(page) = self.pages.last_mut() else { return Ok(false) };
+        let block = Block::parse(&page.blocks)?;
+        let (header, length) = (block.header, block.bytes.len());
+        let mut successor = None;
+        match self.ledger.judge(&header)? {
+            Verdict::Unwanted => {}
+            Verdict::Next(stream) => {
+                if !self.assembler.add(stream, &block)? {
+                    return Ok(false);
+                }
+                self.ledger.advance(stream, &header)?;
+                self.fruitless_passes = 0;
+                self.stats.bytes += length as u64;
+                self.stats.streams += u64::from(header.flags.last);
+                successor = self.early.remove(&(stream, header.sequence.wrapping_add(1)));
+            }
+            // With no memory to keep it in, the block is left for another pass.
+            Verdict::Early(stream) => {
+                if let Some(_permit) = self.slots.session.pool.try_spare(length + size_of::<Page>())
+                {
+                    let blocks = Bytes::copy_from_slice(block.bytes);
+                    self.early.insert((stream, header.sequence), Page { blocks, _permit });
+                }
+            }
+        }
+        page.blocks.advance(length);
+        self.pages.pop_if(|page| page.blocks.is_empty());
+        self.pages.extend(successor);
+        Ok(true)
+    }
+
+    /// The first pass reads the primaries. Any other is for the gaps, and changes copies.
+    fn start_pass(&mut self) -> Result<Pass> {
+        let gaps = self.ledger.gaps().next().zip(self.ledger.gaps().next_back());
+        let (Some(fetcher), Some(((map, partition, sequence), (last_map, ..)))) =
+            (&mut self.fetcher, gaps)
+        else {
+            return Err(Error::internal("an incomplete read has no gap"));
+        };
+        if self.fruitless_passes >= MAX_COPIES {
+            let slots = fetcher.slot_ids.iter().map(|id| &fetcher.table.slots[*id as usize]);
+            let workers: Vec<_> =
+                slots.flat_map(|slot| &slot.copies).map(|copy| &*copy.address).collect();
+            return Err(Error::new(
+                ErrorKind::Lost,
+                format!(
+                    "block {sequence} of map {map} for partition {partition} is on none of the workers [{}]",
+                    workers.join(", ")
+                ),
+            ));
+        }
+        fetcher.maps = map..last_map.saturating_add(1);
+        let pass = fetcher.clone().start();
+        fetcher.first_copy += 1;
+        self.fruitless_passes += 1;
+        Ok(pass)
+    }
+}
+
+/// Finds the slots that the receipts name for the planned partitions.
+async fn fetcher(slots: &Arc<Slots>, ledger: &Ledger) -> Result<Option<Fetcher>> {
+    let Some((generation, named)) = ledger.sources() else { return Ok(None) };
+    let highest = named.last().map_or(0, |id| *id as usize);
+    let table = slots.table(generation, |table| highest < table.slots.len()).await?;
+    if highest >= table.slots.len() {
+        return Err(Error::invalid(format!(
+            "a receipt names slot {highest}, which it does not have"
+        )));
+    }
+    let partitions = ledger.partitions();
+    let overlaps = |slot: &&Slot| {
+        slot.partitions
+            .is_some_and(|held| held.start < partitions.end && partitions.start < held.end)
+    };
+    let wanted = named.iter().map(|id| &table.slots[*id as usize]).filter(overlaps);
+    // A read means that the map stage is over, even if the engine's own hint went missing.
+    slots.commit_once(
+        generation,
+        wanted.clone().filter(|slot| slot.state() == SlotState::Open).map(|slot| slot.id),
+    );
+    let slot_ids = wanted.map(|slot| slot.id).collect();
+    Ok(Some(Fetcher {
+        slots: slots.clone(),
+        table,
+        slot_ids,
+        partitions,
+        maps: 0..0,
+        first_copy: 0,
+    }))
+}

@@ -1,0 +1,97 @@
+//! One shuffle, as a process sees it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use humpyard_proto::limits::MAX_PARTITIONS;
+use humpyard_proto::rpc::ShuffleRequest;
+use humpyard_proto::{Error, MapIndex, Result, ShuffleId};
+
+use crate::client::Session;
+use crate::slots::Slots;
+use crate::{Codec, MapOutput, ReadPlan, Reader, Writer};
+
+/// What every process must agree on about a shuffle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShuffleSpec {
+    /// Unique within the application until the shuffle is removed.
+    pub id: ShuffleId,
+    /// How many map tasks there will be. It only sizes the first slots.
+    pub maps: u32,
+    /// How many partitions records are written to.
+    pub partitions: u32,
+    /// How writers compress. Readers learn it from each block.
+    pub codec: Codec,
+    /// Whether writers compute [`MapOutput::checksum`].
+    pub checksum: bool,
+}
+
+impl ShuffleSpec {
+    /// A shuffle of opaque records, compressed with LZ4.
+    pub fn new(id: ShuffleId, maps: u32, partitions: u32) -> Self {
+        Self { id, maps, partitions, codec: Codec::Lz4, checksum: false }
+    }
+}
+
+/// Makes writers and readers for one shuffle. Clones share their cached slots.
+#[derive(Clone)]
+pub struct Shuffle(Arc<Slots>);
+
+impl Shuffle {
+    pub(crate) fn new(session: Arc<Session>, spec: ShuffleSpec) -> Result<Self> {
+        if !(1..=MAX_PARTITIONS).contains(&spec.partitions) {
+            return Err(Error::invalid(format!(
+                "shuffle {} has {} partitions, and must have 1 to {MAX_PARTITIONS}",
+                spec.id, spec.partitions
+            )));
+        }
+        Ok(Self(Arc::new(Slots::new(session, spec))))
+    }
+
+    /// Starts a new attempt at the map task `map`.
+    pub async fn writer(&self, map: MapIndex) -> Result<Writer> {
+        Writer::open(self.0.clone(), map).await.map_err(|error| self.0.name(error))
+    }
+
+    /// Reads `partitions` of `outputs`, which has at most one attempt for each map. It need not
+    /// have every map, and the shuffle need not be committed.
+    pub async fn reader(&self, partitions: Range<u32>, outputs: &[MapOutput]) -> Result<Reader> {
+        let mut plan = ReadPlan::new(partitions.clone());
+        for MapOutput { receipt, sizes, .. } in outputs {
+            let sizes =
+                sizes.get(partitions.start as usize..partitions.end as usize).ok_or_else(|| {
+                    self.0.name(Error::invalid(format!("it has no partitions {partitions:?}")))
+                })?;
+            let filled = partitions.clone().zip(sizes).filter(|(_, size)| **size > 0);
+            plan.add(receipt, filled.map(|(partition, _)| partition));
+        }
+        self.planned_reader(plan).await
+    }
+
+    /// Like [`Self::reader`], for an engine that keeps receipts and sizes in its own form.
+    pub async fn planned_reader(&self, plan: ReadPlan) -> Result<Reader> {
+        Reader::open(self.0.clone(), plan).await.map_err(|error| self.0.name(error))
+    }
+
+    /// Returns once everything acknowledged so far is synced on every surviving copy's disk.
+    /// Writers can go on during and after it: they move to new slots.
+    pub async fn commit(&self) -> Result<()> {
+        self.0.commit(None, Vec::new()).await.map_err(|error| self.0.name(error))
+    }
+
+    /// Starts a [commit](Self::commit) and does not wait for it.
+    pub fn start_commit(&self) {
+        self.0.start_commit(None, Vec::new());
+    }
+
+    /// Deletes the shuffle's data. Its id can then be written again, once other processes have
+    /// dropped their handles and [registered](crate::Client::register) it anew.
+    pub async fn remove(&self) -> Result<()> {
+        let Session { masters, config, run, .. } = &*self.0.session;
+        let request = ShuffleRequest { run: run.0, shuffle: self.0.spec.id.0 };
+        let removed =
+            masters.call(config.timeout, request, async |mut m, q| m.remove_shuffle(q).await).await;
+        self.0.forget(None);
+        removed.map(drop).map_err(|error| self.0.name(error))
+    }
+}

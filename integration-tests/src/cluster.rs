@@ -1,0 +1,195 @@
+//! One master and some workers, which a test can crash and restart.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_client::{Client, Config};
+use humpyard_master::{Master, RocksStore};
+use humpyard_proto::rpc::{ClusterReport, DescribeRequest, Slot};
+use humpyard_transport::{Address, Connections, Env, Masters};
+use humpyard_worker::{LocalDisk, MIN_MEMORY_BYTES, Worker};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
+
+use crate::{HoldingNetwork, PATIENCE};
+
+/// Waits until `look` finds something.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "waited in vain until {what}");
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Each worker has two folders and the smallest memory limit.
+pub struct Cluster {
+    /// What workers send goes through this; what clients and the master send does not.
+    pub worker_network: Arc<HoldingNetwork>,
+    pub connections: Arc<Connections>,
+    pub masters: Masters,
+    master: Master,
+    running: BTreeMap<Address, Worker>,
+    folders: BTreeMap<Address, [PathBuf; 2]>,
+    _root: TempDir,
+}
+
+impl Cluster {
+    pub async fn start(workers: usize) -> Self {
+        Self::with_periods(workers, PATIENCE).await
+    }
+
+    /// `period` is both the applications' lease and the workers' grace.
+    pub async fn with_periods(workers: usize, period: Duration) -> Self {
+        let root = TempDir::new().unwrap();
+        let any_port: Address = "127.0.0.1:0".parse().unwrap();
+        let config = humpyard_master::Config {
+            listen: any_port.clone(),
+            advertise: None,
+            peers: Vec::new(),
+            lease: period,
+            worker_grace: period,
+        };
+        let master = Master::start(Env::system(), config, RocksStore::open(root.path()).unwrap())
+            .await
+            .unwrap();
+        let connections = Connections::new(&Env::system());
+        let folders: Vec<_> = (0..workers)
+            .map(|n| ["a", "b"].map(|disk| root.path().join(format!("{n}{disk}"))))
+            .collect();
+        let mut cluster = Self {
+            worker_network: Arc::default(),
+            masters: Masters::new(connections.clone(), vec![master.address().clone()]).unwrap(),
+            connections,
+            master,
+            running: BTreeMap::new(),
+            folders: BTreeMap::new(),
+            _root: root,
+        };
+        for folders in folders {
+            cluster.start_worker(any_port.clone(), folders).await;
+        }
+        cluster
+    }
+
+    async fn start_worker(&mut self, listen: Address, folders: [PathBuf; 2]) {
+        let env = Env { network: self.worker_network.clone(), ..Env::system() };
+        let masters = vec![self.master.address().clone()];
+        let config = humpyard_worker::Config {
+            listen,
+            advertise: None,
+            masters,
+            memory_bytes: MIN_MEMORY_BYTES,
+        };
+        // A crashed worker's tasks let go of its port and folders a moment after it is dropped.
+        let worker = eventually("the worker starts", async || {
+            let disks = folders
+                .iter()
+                .map(|folder| LocalDisk::open(folder))
+                .collect::<Result<_, _>>()
+                .ok()?;
+            Worker::start(env.clone(), config.clone(), disks).await.ok()
+        })
+        .await;
+        let address = worker.address().clone();
+        eventually("it is ready", async || {
+            get(&address, "/readyz").await.starts_with("HTTP/1.0 200").then_some(())
+        })
+        .await;
+        self.folders.insert(address.clone(), folders);
+        self.running.insert(address, worker);
+    }
+
+    pub fn workers(&self) -> Vec<Address> {
+        self.folders.keys().cloned().collect()
+    }
+
+    /// Ends a worker with no flush and no commit, and returns once its port is closed.
+    pub async fn crash(&mut self, worker: &Address) {
+        drop(self.running.remove(worker).expect("a running worker"));
+        eventually("its port is closed", async || {
+            TcpStream::connect(worker.to_string()).await.err()
+        })
+        .await;
+    }
+
+    pub async fn stop(&mut self, worker: &Address) {
+        self.running.remove(worker).expect("a running worker").stop().await;
+    }
+
+    pub async fn restart(&mut self, worker: &Address) {
+        self.start_worker(worker.clone(), self.folders[worker].clone()).await;
+    }
+
+    /// What is in a worker's folders, by the end of its name.
+    pub fn files(&self, worker: &Address, suffix: &str) -> Vec<PathBuf> {
+        let entries = self.folders[worker]
+            .iter()
+            .flat_map(|folder| folder.join("worker").read_dir().unwrap());
+        entries
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.to_str().unwrap().ends_with(suffix))
+            .collect()
+    }
+
+    pub fn config(&self) -> Config {
+        Config { tasks: 2, timeout: PATIENCE, ..Config::new(vec![self.master.address().clone()]) }
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(self.config(), "test").await.unwrap()
+    }
+
+    pub async fn report(&self) -> ClusterReport {
+        let request = DescribeRequest { shuffles: true };
+        self.masters.call(PATIENCE, request, async |mut m, q| m.describe(q).await).await.unwrap()
+    }
+
+    pub async fn slots(&self) -> Vec<Slot> {
+        self.report()
+            .await
+            .shuffles
+            .into_iter()
+            .flat_map(|shuffle| shuffle.table.unwrap().slots)
+            .collect()
+    }
+
+    /// The primary and the peer of the first slot.
+    pub async fn first_pair(&self) -> [Address; 2] {
+        let copies = self.slots().await.remove(0).copies;
+        [0, 1].map(|position| copies[position].address.parse().unwrap())
+    }
+
+    pub async fn metric(&self, worker: &Address, name: &str) -> u64 {
+        let (text, prefix) = (get(worker, "/metrics").await, format!("humpyard_worker_{name} "));
+        text.lines()
+            .find_map(|line| line.strip_prefix(&prefix))
+            .expect("the metric")
+            .parse()
+            .unwrap()
+    }
+
+    /// A metric's sum over the running workers.
+    pub async fn total(&self, name: &str) -> u64 {
+        let mut total = 0;
+        for worker in self.running.keys() {
+            total += self.metric(worker, name).await;
+        }
+        total
+    }
+}
+
+async fn get(server: &Address, path: &str) -> String {
+    let mut socket = TcpStream::connect(server.to_string()).await.unwrap();
+    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    let mut response = String::new();
+    socket.read_to_string(&mut response).await.unwrap();
+    response
+}

@@ -1,0 +1,111 @@
+//! Memory limits hold, and senders wait.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use humpyard_client::{Client, Config, MIN_MEMORY_PER_TASK, MapIndex};
+use humpyard_integration_tests::{Cluster, Workload, eventually};
+use humpyard_worker::MIN_MEMORY_BYTES;
+
+async fn smallest_client(cluster: &Cluster, timeout: Duration) -> Client {
+    let config =
+        Config { tasks: 1, memory_bytes: Some(MIN_MEMORY_PER_TASK), timeout, ..cluster.config() };
+    Client::connect(config, "small").await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_workers_replicating_to_each_other_take_ten_times_their_memory() {
+    let cluster = Cluster::start(2).await;
+    let clients = join_all((0..4).map(|_| cluster.client())).await;
+    let workload =
+        Workload { maps: 8, partitions: 100, records_per_map: 11_000, record_bytes: 900..1100 };
+    let written = join_all(clients.iter().map(|client| workload.write(client))).await;
+    for worker in cluster.workers() {
+        let [pushed, replicated] = [
+            cluster.metric(&worker, "pushed_bytes_total").await,
+            cluster.metric(&worker, "replicated_bytes_total").await,
+        ];
+        assert!(
+            pushed.min(replicated) > MIN_MEMORY_BYTES
+                && pushed + replicated > 10 * MIN_MEMORY_BYTES
+        );
+    }
+    for (shuffle, outputs) in &written {
+        shuffle.commit().await.unwrap();
+        workload.check(shuffle, outputs).await;
+    }
+    for worker in cluster.workers() {
+        let files = cluster.files(&worker, ".slot");
+        assert!(
+            files.iter().any(|file| file.parent() != files[0].parent()),
+            "one folder has every file"
+        );
+    }
+    eventually("every reservation is returned", async || {
+        let held = cluster.total("memory_used_bytes").await
+            + clients.iter().map(Client::memory_used).sum::<u64>();
+        (held == 0).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn join_of_two_readers_into_a_writer_runs_in_the_smallest_memory() {
+    let cluster = Cluster::start(2).await;
+    let client = smallest_client(&cluster, Duration::from_secs(60)).await;
+    let input =
+        Workload { maps: 1, partitions: 1, records_per_map: 60_000, record_bytes: 900..1100 };
+    let (source, outputs) = input.write(&client).await;
+    assert!(outputs[0].sizes[0] > 3 * MIN_MEMORY_PER_TASK);
+
+    let spec = humpyard_client::ShuffleSpec { id: humpyard_client::ShuffleId(1), ..input.spec() };
+    let joined = client.register(spec).unwrap();
+    let mut writer = joined.writer(MapIndex(0)).await.unwrap();
+    let mut left = source.reader(0..1, &outputs).await.unwrap();
+    let mut right = source.reader(0..1, &outputs).await.unwrap();
+    let (mut unmatched, mut peak) = (std::collections::VecDeque::new(), 0);
+    while let Some(batch) = left.next().await.unwrap() {
+        for record in batch.records() {
+            if unmatched.is_empty() {
+                unmatched
+                    .extend(right.next().await.unwrap().unwrap().records().map(<[u8]>::to_vec));
+            }
+            assert_eq!(unmatched.pop_front().unwrap(), record);
+            writer.write(0, record).await.unwrap();
+            peak = peak.max(client.memory_used());
+        }
+    }
+    assert!(peak > MIN_MEMORY_PER_TASK * 3 / 4, "the limit was never felt");
+    input.check(&joined, &[writer.finish().await.unwrap()]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writers_and_readers_make_progress_with_no_spare_memory() {
+    let cluster = Cluster::start(2).await;
+    let client = smallest_client(&cluster, Duration::from_secs(60)).await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    let mut idle = Vec::new();
+    while client.memory_used() < MIN_MEMORY_PER_TASK {
+        idle.push(shuffle.reader(0..10, &outputs).await.unwrap());
+    }
+    // The first readers' memory is floors, which cannot be used as spare.
+    idle.drain(..2);
+    let output = Workload::SMALL.write_map(&shuffle, 4).await.unwrap();
+    Workload::SMALL.check(&shuffle, &[outputs, vec![output]].concat()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn too_many_open_readers_are_refused_by_name() {
+    let cluster = Cluster::start(2).await;
+    let client = smallest_client(&cluster, Duration::from_millis(200)).await;
+    let shuffle = client.register(Workload::SMALL.spec()).unwrap();
+    let opened = join_all((0..17).map(|_| shuffle.reader(0..1, &[]))).await;
+    let refusals: Vec<_> =
+        opened.iter().filter_map(|reader| Some(reader.as_ref().err()?.to_string())).collect();
+    assert_eq!(
+        refusals,
+        [
+            "shuffle 0: too many writers and readers are open for the client's memory limit of 16.0 MiB; raise it"
+        ]
+    );
+}

@@ -1,0 +1,102 @@
+//! The master: it knows the workers, the applications and each shuffle's slots, and keeps them in
+//! Raft. No shuffle data passes through it.
+
+mod commit;
+mod leader;
+mod liveness;
+mod metrics;
+mod placement;
+mod raft;
+mod report;
+mod service;
+mod state;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_proto::limits::MAX_CONTROL_MESSAGE_BYTES;
+use humpyard_proto::rpc::master_server::MasterServer;
+use humpyard_proto::rpc::raft_server::RaftServer;
+use humpyard_proto::{Error, Result};
+use humpyard_serving::{Port, Tasks};
+use humpyard_transport::{Address, Connections, Env};
+use tonic::service::Routes;
+use tracing::info;
+
+use crate::leader::Leader;
+use crate::raft::Replica;
+pub use crate::raft::store::{Change, RocksStore, Store};
+
+/// A lease or grace period shorter than this would end between two heartbeats.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: Address,
+    pub advertise: Option<Address>,
+    /// Every master, this one included. Empty for a cluster of one.
+    pub peers: Vec<Address>,
+    /// How long an application's data outlives its last sign of life.
+    pub lease: Duration,
+    /// How long a worker may be silent before its copies are lost.
+    pub worker_grace: Duration,
+}
+
+/// A running master. Dropping it stops it without waiting.
+pub struct Master {
+    address: Address,
+    replica: Arc<Replica>,
+    tasks: Tasks,
+}
+
+impl Master {
+    pub async fn start(env: Env, config: Config, store: Arc<dyn Store>) -> Result<Self> {
+        for (name, period) in [("lease", config.lease), ("worker-grace", config.worker_grace)] {
+            if period < SHORTEST_PERIOD {
+                return Err(Error::invalid(format!(
+                    "--{name} must be {SHORTEST_PERIOD:?} or more"
+                )));
+            }
+        }
+        let port = Port::bind(&env, &config.listen, config.advertise.clone()).await?;
+        let address = port.advertised().clone();
+        let connections = Connections::new(&env);
+        let replica = Replica::open(&env, &address, &config.peers, store, &connections).await?;
+        let tasks = Tasks::default();
+        let leader = Leader::new(env, config, replica.clone(), connections, tasks.clone());
+
+        let grpc = Routes::new(MasterServer::new(service::Service(leader.clone()))).add_service(
+            RaftServer::from_arc(replica.clone())
+                .max_decoding_message_size(MAX_CONTROL_MESSAGE_BYTES),
+        );
+        port.serve(&tasks, grpc, Arc::new(metrics::Metrics(replica.clone())));
+        tasks.spawn(replica.clone().join_cluster());
+        tasks.spawn_vital(replica.clone().failure());
+        tasks.spawn_vital(leader.keep_house());
+        info!(%address, "master started");
+        Ok(Self { address, replica, tasks })
+    }
+
+    /// The address that others dial.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Waits for an error that the master cannot go on after.
+    pub async fn failed(&self) -> Error {
+        self.tasks.failed().await
+    }
+
+    /// Hands leadership on if it has it, and stops.
+    pub async fn stop(self) {
+        self.replica.step_down().await;
+        self.tasks.stop().await;
+        self.replica.shut_down().await;
+    }
+}
+
+impl Drop for Master {
+    fn drop(&mut self) {
+        self.tasks.cancel();
+    }
+}

@@ -1,0 +1,48 @@
+//! The master's readiness and Prometheus metrics, read from its state at each scrape.
+
+use std::sync::Arc;
+
+use humpyard_proto::rpc::{SlotState, WorkerState};
+use humpyard_serving::{Probe, registered};
+use prometheus::proto::MetricFamily;
+use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
+
+use crate::raft::Replica;
+use crate::report::{slot_state, worker_state};
+
+pub struct Metrics(pub Arc<Replica>);
+
+impl Probe for Metrics {
+    fn ready(&self) -> Result<(), &'static str> {
+        self.0.leader().map(drop).ok_or("this master knows no leader")
+    }
+
+    fn metrics(&self) -> Vec<MetricFamily> {
+        let registry =
+            Registry::new_custom(Some("humpyard_master".into()), None).expect("a valid prefix");
+        let gauge = |name, help, value: u64| {
+            registered(&registry, IntGauge::new(name, help)).set(value as i64)
+        };
+        let by_state =
+            |name, help| registered(&registry, IntGaugeVec::new(Opts::new(name, help), &["state"]));
+        let (term, applied) = self.0.progress();
+        gauge("is_leader", "1 on the leader.", self.0.believe_leadership().is_ok().into());
+        gauge("raft_term", "The current Raft term.", term);
+        gauge("raft_applied_index", "The last log entry applied.", applied);
+        self.0.peek(|cluster| {
+            gauge("apps", "Applications that hold a lease.", cluster.apps.len() as u64);
+            gauge("shuffles", "Shuffles that have slots.", cluster.shuffles.len() as u64);
+            let workers = by_state("workers", "Workers by state.");
+            for state in (0..).map_while(|number| WorkerState::try_from(number).ok()) {
+                let matching = cluster.workers.values().filter(|w| worker_state(w.health) == state);
+                workers.with_label_values(&[state.label()]).set(matching.count() as i64);
+            }
+            let slots = by_state("slots", "Slots by state.");
+            for state in (0..).map_while(|number| SlotState::try_from(number).ok()) {
+                let matching = cluster.slots().filter(|(_, slot)| slot_state(slot) == state);
+                slots.with_label_values(&[state.label()]).set(matching.count() as i64);
+            }
+        });
+        registry.gather()
+    }
+}

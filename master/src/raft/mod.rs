@@ -1,0 +1,194 @@
+//! One replica of the cluster's state, on openraft.
+
+mod log;
+mod machine;
+mod membership;
+mod network;
+pub mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_proto::{Error, ErrorKind, Result};
+use humpyard_transport::{Address, Connections, Env};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, ReadPolicy, SnapshotPolicy};
+use tracing::{debug, warn};
+
+use self::log::Log;
+use self::machine::Machine;
+use self::store::{Records, Store};
+use crate::state::{Cluster, Command};
+
+openraft::declare_raft_types!(pub Types: D = Command, R = ());
+
+type Raft = openraft::Raft<Types, Machine>;
+
+/// How long a stopping leader waits for its successor.
+const HANDOVER: Duration = Duration::from_secs(1);
+
+pub struct Replica {
+    raft: Raft,
+    machine: Machine,
+    address: Address,
+    peers: Vec<Address>,
+    connections: Arc<Connections>,
+}
+
+impl Replica {
+    pub async fn open(
+        env: &Env,
+        address: &Address,
+        peers: &[Address],
+        store: Arc<dyn Store>,
+        connections: &Arc<Connections>,
+    ) -> Result<Arc<Self>> {
+        let peers = membership::checked_peers(address, peers)?;
+        let records = Records(store);
+        let unreadable = |cause| {
+            Error::new(ErrorKind::Storage, format!("cannot read the master's state: {cause}"))
+        };
+        let node = records.node_id(|| (env.random)()).await.map_err(unreadable)?;
+        let machine = Machine::open(records.clone()).map_err(unreadable)?;
+        let config = openraft::Config {
+            cluster_name: "humpyard".into(),
+            // The heartbeat interval is also the deadline of a replication call, with its sync.
+            heartbeat_interval: 250,
+            election_timeout_min: 1_000,
+            election_timeout_max: 2_000,
+            install_snapshot_timeout: 60_000,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(5_000),
+            enable_pre_vote: Some(true),
+            ..Default::default()
+        };
+        let network = network::Dialler(connections.clone());
+        let raft = Raft::new(node, Arc::new(config), network, Log(records), machine.clone());
+        let raft = raft.await.map_err(Error::internal)?;
+        let (address, connections) = (address.clone(), connections.clone());
+        Ok(Arc::new(Self { raft, machine, address, peers, connections }))
+    }
+
+    /// Returns once a majority has synced the command and this replica has applied it.
+    pub async fn write(&self, command: Command) -> Result<()> {
+        self.raft.client_write(command).await.map(drop).map_err(|cause| self.not_leader(cause))
+    }
+
+    /// Looks at a state that includes every write finished before the call.
+    pub async fn read<T>(&self, look: impl FnOnce(&Cluster) -> Result<T>) -> Result<T> {
+        self.confirm_leadership().await?;
+        self.peek(look)
+    }
+
+    /// Looks at this replica's state, which may be behind.
+    pub fn peek<T>(&self, look: impl FnOnce(&Cluster) -> T) -> T {
+        self.machine.peek(look)
+    }
+
+    /// Checks with a majority that this master leads.
+    pub async fn confirm_leadership(&self) -> Result<()> {
+        let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+        confirmed.map(drop).map_err(|cause| self.not_leader(cause))
+    }
+
+    /// Checks that this master takes itself for the leader.
+    pub fn believe_leadership(&self) -> Result<()> {
+        self.raft.as_leader().map(drop).map_err(|cause| self.not_leader(cause))
+    }
+
+    fn not_leader(&self, cause: impl std::fmt::Display) -> Error {
+        debug!(%cause, "refusing a call");
+        match self.leader().filter(|leader| *leader != self.address) {
+            Some(leader) => {
+                Error::new(ErrorKind::NotLeader, format!("follows {leader}")).with_address(leader)
+            }
+            None => Error::new(ErrorKind::NotLeader, "has no majority"),
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn leader(&self) -> Option<Address> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let leader = metrics.current_leader?;
+        self.address_of(leader, metrics.membership_config.get_node(&leader)?)
+    }
+
+    pub fn members(&self) -> Vec<Address> {
+        let membership = self.raft.metrics().borrow_watched().membership_config.clone();
+        let mut members: Vec<_> =
+            membership.nodes().filter_map(|(id, node)| self.address_of(*id, node)).collect();
+        members.sort();
+        members
+    }
+
+    /// A lone master may have moved since Raft recorded its address.
+    fn address_of(&self, id: u64, node: &BasicNode) -> Option<Address> {
+        if id == *self.raft.node_id() { Some(self.address.clone()) } else { node.addr.parse().ok() }
+    }
+
+    /// The current term, and the index of the last entry applied.
+    pub fn progress(&self) -> (u64, u64) {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        (metrics.current_term, metrics.last_applied.map_or(0, |id| id.index))
+    }
+
+    /// Waits until Raft has stopped, which it does after a storage error.
+    pub async fn failure(self: Arc<Self>) -> Error {
+        let mut metrics = self.raft.metrics();
+        loop {
+            if let Err(cause) = &metrics.borrow_watched().running_state {
+                return Error::new(ErrorKind::Storage, format!("Raft has stopped: {cause}"));
+            }
+            if metrics.changed().await.is_err() {
+                return Error::internal("Raft has stopped");
+            }
+        }
+    }
+
+    /// Hands leadership to the follower that is furthest ahead, to spare the cluster an election.
+    pub async fn step_down(&self) {
+        let me = *self.raft.node_id();
+        let followers =
+            self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
+        let best =
+            followers.into_iter().filter(|(id, _)| *id != me).max_by_key(|(_, matched)| *matched);
+        if let Some((successor, _)) = best
+            && self.raft.trigger().transfer_leader(successor).await.is_ok()
+        {
+            self.raft.wait(Some(HANDOVER)).current_leader(successor, "handover").await.ok();
+        }
+    }
+
+    pub async fn shut_down(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            warn!(%error, "Raft did not stop cleanly");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::StorageError;
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::store::RocksStore;
+    use super::*;
+
+    struct OnRocksDb;
+
+    impl StoreBuilder<Types, Log, Machine, TempDir> for OnRocksDb {
+        async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+            let folder = TempDir::new().unwrap();
+            let records = Records(RocksStore::open(folder.path()).unwrap());
+            Ok((folder, Log(records.clone()), Machine::open(records).unwrap()))
+        }
+    }
+
+    #[tokio::test]
+    async fn storage_passes_openrafts_suite() {
+        Suite::test_all(OnRocksDb).await.unwrap();
+    }
+}

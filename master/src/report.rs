@@ -1,0 +1,142 @@
+//! The replicated state as clients and operators see it.
+
+use std::collections::HashMap;
+
+use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
+use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
+
+use crate::liveness::Liveness;
+use crate::state::{Cluster, Health, Outcome, Shuffle, Slot};
+
+pub fn grant(cluster: &Cluster, key: SlotKey, slot: &Slot) -> Result<rpc::Grant> {
+    let holders = slot.copies.iter().map(|copy| rpc::Holder {
+        worker: copy.worker.0,
+        boot: copy.boot.0,
+        address: cluster.workers[&copy.worker].address.to_string(),
+    });
+    Ok(cluster.identity()?.grant_key.sign(&rpc::GrantTerms {
+        generation: key.generation.0,
+        slot: key.slot.0,
+        partitions: Some(slot.partitions.clone().into()),
+        holders: holders.collect(),
+    }))
+}
+
+/// The table for the application that owns it, with a grant for each open slot.
+pub fn granted_table(
+    cluster: &Cluster,
+    run: RunId,
+    generation: Generation,
+) -> Result<rpc::SlotTable> {
+    let shuffle = cluster.shuffle(run, generation)?;
+    let mut table = table(cluster, generation, shuffle, &HashMap::new());
+    for (row, slot) in table.slots.iter_mut().zip(&shuffle.slots).filter(|(_, slot)| !slot.sealed) {
+        row.grant = Some(grant(cluster, SlotKey::new(generation.0, row.id), slot)?);
+    }
+    Ok(table)
+}
+
+fn table(
+    cluster: &Cluster,
+    generation: Generation,
+    shuffle: &Shuffle,
+    growing: &HashMap<SlotKey, u64>,
+) -> rpc::SlotTable {
+    let row = |(id, slot): (u32, &Slot)| {
+        let copies = slot.copies.iter().map(|copy| rpc::Copy {
+            address: cluster.workers[&copy.worker].address.to_string(),
+            state: match copy.outcome {
+                None => CopyState::Pending,
+                Some(Outcome::Whole { .. }) => CopyState::Whole,
+                Some(Outcome::Empty) => CopyState::Empty,
+                Some(Outcome::Lost) => CopyState::Lost,
+            }
+            .into(),
+        });
+        rpc::Slot {
+            id,
+            partitions: Some(slot.partitions.clone().into()),
+            epoch: slot.epoch,
+            state: slot_state(slot).into(),
+            copies: copies.collect(),
+            bytes: slot_bytes(SlotKey::new(generation.0, id), slot, growing),
+            grant: None,
+        }
+    };
+    let slots = (0..).zip(&shuffle.slots).map(row).collect();
+    rpc::SlotTable { generation: generation.0, slots }
+}
+
+pub fn slot_state(slot: &Slot) -> SlotState {
+    if !slot.sealed {
+        SlotState::Open
+    } else if slot.is_lost() {
+        SlotState::Lost
+    } else if slot.pending().next().is_some() {
+        SlotState::Sealed
+    } else if slot.copies.iter().any(|copy| copy.outcome == Some(Outcome::Lost)) {
+        SlotState::Degraded
+    } else {
+        SlotState::Committed
+    }
+}
+
+pub fn worker_state(health: Health) -> WorkerState {
+    match health {
+        Health::Alive => WorkerState::Alive,
+        Health::Unavailable => WorkerState::Unavailable,
+        Health::Lost => WorkerState::Lost,
+    }
+}
+
+/// The size of one copy: as committed, or else as last reported.
+fn slot_bytes(key: SlotKey, slot: &Slot, growing: &HashMap<SlotKey, u64>) -> u64 {
+    let committed = slot.copies.iter().find_map(|copy| match copy.outcome {
+        Some(Outcome::Whole { bytes }) => Some(bytes),
+        _ => None,
+    });
+    committed.or_else(|| growing.get(&key).copied()).unwrap_or(0)
+}
+
+/// The workers, applications and shuffles of a [`rpc::ClusterReport`].
+pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> rpc::ClusterReport {
+    let mut slots: HashMap<WorkerId, u32> = HashMap::new();
+    let mut bytes: HashMap<RunId, u64> = HashMap::new();
+    for (key, slot) in cluster.slots() {
+        let run = cluster.shuffles[&key.generation].run;
+        *bytes.entry(run).or_default() += slot_bytes(key, slot, &liveness.growing);
+        slot.copies.iter().for_each(|copy| *slots.entry(copy.worker).or_default() += 1);
+    }
+    let workers = cluster.workers.iter().map(|(id, worker)| rpc::WorkerReport {
+        holder: Some(rpc::Holder {
+            worker: id.0,
+            boot: worker.boot.0,
+            address: worker.address.to_string(),
+        }),
+        state: worker_state(worker.health).into(),
+        load: liveness.loads.get(id).copied(),
+        slots: slots.get(id).copied().unwrap_or(0),
+    });
+    let apps = cluster.apps.iter().map(|(run, app)| rpc::AppReport {
+        run: run.0,
+        label: app.label.clone(),
+        started_unix_ms: app.started_unix_ms,
+        copies: app.copies,
+        shuffles: app.shuffles.len() as u32,
+        bytes: bytes.get(run).copied().unwrap_or(0),
+    });
+    let shuffles = cluster.shuffles.iter().filter(|_| with_shuffles);
+    let shuffles = shuffles.map(|(generation, shuffle)| rpc::ShuffleReport {
+        run: shuffle.run.0,
+        shuffle: shuffle.id.0,
+        maps: shuffle.maps,
+        partitions: shuffle.partitions,
+        table: Some(table(cluster, *generation, shuffle, &liveness.growing)),
+    });
+    rpc::ClusterReport {
+        workers: workers.collect(),
+        apps: apps.collect(),
+        shuffles: shuffles.collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,93 @@
+use super::*;
+
+const RUN: RunId = RunId(9);
+const FIRST: SlotKey = SlotKey { generation: Generation(1), slot: SlotId(0) };
+
+fn register(worker: u64, boot: u64, port: u16) -> Command {
+    let address = Address { host: "host".into(), port };
+    Command::RegisterWorker { id: WorkerId(worker), boot: BootId(boot), address }
+}
+
+fn copies(workers: [u64; 2]) -> Vec<Copy> {
+    workers.map(|id| Copy { worker: WorkerId(id), boot: BootId(1), outcome: None }).into()
+}
+
+fn app() -> App {
+    App { token: 5, label: "job".into(), started_unix_ms: 0, copies: 2, shuffles: BTreeMap::new() }
+}
+
+fn create(workers: [u64; 2]) -> Command {
+    let slots = vec![Slot::open(0..4, 0, copies(workers))];
+    let id = ShuffleId(0);
+    Command::CreateShuffle(Shuffle { run: RUN, id, maps: 1, partitions: 4, slots })
+}
+
+fn lose(worker: u64, boot: u64) -> Command {
+    Command::DemoteWorker { id: WorkerId(worker), boot: BootId(boot), health: Health::Lost }
+}
+
+fn cluster_after(commands: impl IntoIterator<Item = Command>) -> Cluster {
+    let mut cluster = Cluster::default();
+    let workers = (1..=3).map(|id| register(id, 1, id as u16));
+    let start = workers.chain([Command::RegisterApp(RUN, app()), create([1, 2])]);
+    start.chain(commands).for_each(|command| cluster.apply(command));
+    cluster
+}
+
+fn outcomes(cluster: &Cluster) -> Vec<Option<Outcome>> {
+    cluster.slot(FIRST).unwrap().copies.iter().map(|copy| copy.outcome).collect()
+}
+
+#[test]
+fn repeated_registration_and_allocation_change_nothing() {
+    let repeated = cluster_after([Command::RegisterApp(RunId(10), app()), create([2, 3])]);
+    assert_eq!(repeated, cluster_after([]));
+}
+
+#[test]
+fn shuffle_written_again_after_removal_gets_a_new_generation() {
+    let remove = || Command::RemoveShuffle(Generation(1));
+    let cluster = cluster_after([remove(), create([1, 2]), remove()]);
+    assert_eq!(cluster.apps[&RUN].shuffles[&ShuffleId(0)], Generation(2));
+    assert_eq!([1, 2, 3].map(|g| cluster.is_removed(Generation(g))), [true, false, false]);
+}
+
+#[test]
+fn concurrent_replacements_make_one_successor() {
+    let replace = |workers| Command::Replace { key: FIRST, copies: copies(workers) };
+    let cluster = cluster_after([replace([2, 3]), replace([3, 1])]);
+    let slots = &cluster.shuffles[&Generation(1)].slots;
+    assert!(slots[0].sealed);
+    assert_eq!(slots[1..], [Slot::open(0..4, 1, copies([2, 3]))]);
+}
+
+#[test]
+fn lost_copy_stays_lost_when_a_late_commit_reports_it() {
+    let whole = Outcome::Whole { bytes: 7 };
+    let late = vec![(WorkerId(1), whole), (WorkerId(2), whole)];
+    let cluster =
+        cluster_after([lose(1, 1), Command::RecordOutcomes { key: FIRST, outcomes: late }]);
+    assert_eq!(outcomes(&cluster), [Some(Outcome::Lost), Some(whole)]);
+}
+
+#[test]
+fn verdict_on_an_earlier_boot_is_ignored() {
+    let cluster = cluster_after([register(1, 2, 1), lose(1, 1)]);
+    assert_eq!(cluster.workers[&WorkerId(1)].health, Health::Alive);
+    assert_eq!(outcomes(&cluster), [None, None]);
+}
+
+#[test]
+fn wiped_worker_at_the_same_address_loses_its_copies() {
+    assert_eq!(outcomes(&cluster_after([register(4, 1, 2)])), [None, Some(Outcome::Lost)]);
+}
+
+#[test]
+fn lost_worker_is_forgotten_only_after_its_slots() {
+    let mut cluster = cluster_after([lose(1, 1), Command::ForgetWorker(WorkerId(1))]);
+    assert_eq!(cluster.workers.len(), 3);
+    cluster.apply(Command::RemoveApp(RUN));
+    cluster.apply(Command::ForgetWorker(WorkerId(1)));
+    assert_eq!((cluster.workers.len(), cluster.shuffles.len()), (2, 0));
+    assert_eq!(cluster.app(RUN).unwrap_err().kind(), ErrorKind::LeaseExpired);
+}

@@ -1,0 +1,8 @@
+//! Generates the gRPC types with protox, so that building needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=rpc");
+    let files = protox::compile(["common.proto", "master.proto", "worker.proto"], ["rpc"])?;
+    tonic_prost_build::configure().bytes(".").build_transport(false).compile_fds(files)?;
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! The vocabulary that clients, workers and masters share.
+
+pub mod block;
+mod error;
+mod grant;
+mod ids;
+pub mod limits;
+
+pub use error::{Error, Recovery, Result, required};
+pub use grant::GrantKey;
+pub use ids::*;
+pub use rpc::ErrorKind;
+
+/// Messages and services generated from `rpc/*.proto`.
+pub mod rpc {
+    use std::ops::Range;
+
+    tonic::include_proto!("humpyard.v1");
+
+    impl From<Range<u32>> for Span {
+        fn from(range: Range<u32>) -> Self {
+            Self { start: range.start, end: range.end }
+        }
+    }
+
+    impl From<Span> for Range<u32> {
+        fn from(span: Span) -> Self {
+            span.start..span.end
+        }
+    }
+
+    impl SlotState {
+        /// The name that operators see.
+        pub fn label(self) -> String {
+            self.as_str_name().trim_start_matches("SLOT_STATE_").to_lowercase()
+        }
+    }
+
+    impl WorkerState {
+        /// The name that operators see.
+        pub fn label(self) -> String {
+            self.as_str_name().trim_start_matches("WORKER_STATE_").to_lowercase()
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! One long-lived HTTP/2 connection per server, shared by every call to it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_proto::limits::UNCREDITED_BYTES;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Address, Env, Network, WorkerLink};
+
+/// HTTP/2 settings for both ends. The defaults (16 KiB frames, 64 KiB windows) double the CPU
+/// cost per byte. Wide windows are safe because credits, not windows, bound what is sent.
+pub mod http2 {
+    use std::time::Duration;
+
+    pub const FRAME_BYTES: u32 = 4 << 20;
+    pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+    pub const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+    pub const PING_INTERVAL: Duration = Duration::from_secs(5);
+    /// Long enough for a busy machine, and the time in which a hung server is noticed.
+    pub const PING_TIMEOUT: Duration = Duration::from_secs(15);
+}
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+struct Connection {
+    channel: Channel,
+    uncredited: Arc<Semaphore>,
+}
+
+/// Connects on first use, and again after a failure.
+pub struct Connections {
+    network: Arc<dyn Network>,
+    open: Mutex<HashMap<Address, Connection>>,
+}
+
+impl Connections {
+    pub fn new(env: &Env) -> Arc<Self> {
+        Arc::new(Self { network: env.network.clone(), open: Mutex::default() })
+    }
+
+    pub fn channel(&self, address: &Address) -> Channel {
+        self.connection(address).channel
+    }
+
+    pub fn worker(&self, address: &Address) -> WorkerLink {
+        let Connection { channel, uncredited } = self.connection(address);
+        WorkerLink::new(address.clone(), channel, uncredited)
+    }
+
+    fn connection(&self, address: &Address) -> Connection {
+        self.open.lock().entry(address.clone()).or_insert_with(|| self.dial(address)).clone()
+    }
+
+    fn dial(&self, address: &Address) -> Connection {
+        let (network, address) = (self.network.clone(), address.clone());
+        let connector = tower::service_fn(move |_| {
+            let (network, address) = (network.clone(), address.clone());
+            async move { network.connect(&address).await.map(TokioIo::new) }
+        });
+        // The connector knows the address, so the URI only fills the `:authority` header.
+        let channel = Endpoint::from_static("http://humpyard")
+            .connect_timeout(CONNECT_TIMEOUT)
+            .max_frame_size(http2::FRAME_BYTES)
+            .initial_stream_window_size(http2::STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(http2::CONNECTION_WINDOW_BYTES)
+            .http2_keep_alive_interval(http2::PING_INTERVAL)
+            .keep_alive_timeout(http2::PING_TIMEOUT)
+            .connect_with_connector_lazy(connector);
+        Connection { channel, uncredited: Arc::new(Semaphore::new(UNCREDITED_BYTES)) }
+    }
+}

@@ -1,0 +1,80 @@
+//! Storage as the worker sees it. A simulation can supply its own.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use humpyard_proto::{Error, ErrorKind, Result};
+use tokio::sync::oneshot;
+
+/// With two, one run is sorted while another is written.
+pub const FLUSHERS_PER_DISK: usize = 2;
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Which threads run a job.
+#[derive(Clone, Copy, Debug)]
+pub enum Lane {
+    /// The disk's own [`FLUSHERS_PER_DISK`] threads, which only write runs and so always free memory.
+    Flush,
+    /// Reads, syncs and deletions.
+    Other,
+}
+
+/// One flat folder of files. Every method but `execute` may block.
+pub trait Disk: Send + Sync + 'static {
+    /// For messages.
+    fn folder(&self) -> &Path;
+    /// Runs `job` where it may block.
+    fn execute(&self, lane: Lane, job: Job);
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Creates the file, or empties it.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    /// Renames a file so that the new name survives a power cut.
+    fn publish(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Succeeds if the file is absent.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+    fn catalogue(&self) -> &dyn Catalogue;
+}
+
+/// Reads and writes are of the exact length, or fail.
+pub trait DiskFile: Send + Sync {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Each committed file's manifest by file name, which spares a restart a seek per file.
+/// It may forget anything at any time, because the files hold their manifests too.
+pub trait Catalogue: Send + Sync {
+    fn get(&self, name: &str) -> Option<Vec<u8>>;
+    fn put(&self, name: &str, manifest: &[u8]);
+    fn remove(&self, name: &str);
+}
+
+/// Starts `job` now. It runs to its end even if the returned future is dropped.
+pub fn run<T, F>(
+    disk: &Arc<dyn Disk>,
+    lane: Lane,
+    job: F,
+) -> impl Future<Output = Result<T>> + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce() -> Result<T> + Send + 'static,
+{
+    let (sender, outcome) = oneshot::channel();
+    disk.execute(lane, Box::new(move || _ = sender.send(job())));
+    async { outcome.await.map_err(|_| Error::internal("a disk thread has stopped"))? }
+}
+
+/// Names the file in an I/O error.
+pub fn failure(disk: &dyn Disk, name: &str, cause: io::Error) -> Error {
+    let kind = match cause.kind() {
+        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => ErrorKind::Corrupt,
+        _ => ErrorKind::Storage,
+    };
+    Error::new(kind, format!("{}: {cause}", disk.folder().join(name).display()))
+}

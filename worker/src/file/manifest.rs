@@ -1,0 +1,123 @@
+//! The table of a file's runs.
+
+use std::io;
+
+use bytes::{Buf, BufMut};
+use humpyard_proto::SlotKey;
+use prost::Message;
+
+use super::damaged;
+use super::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
+use crate::disk::DiskFile;
+
+const MAGIC: &[u8; 4] = b"HYSL";
+const VERSION: u32 = 1;
+const TRAILER_BYTES: usize = 16;
+/// Enough for five billion blocks, and a bound on what a damaged length can allocate.
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Manifest {
+    #[prost(uint64, tag = 1)]
+    pub generation: u64,
+    #[prost(uint32, tag = 2)]
+    pub slot: u32,
+    #[prost(message, repeated, tag = 3)]
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Run {
+    /// Where the first block is in the file.
+    #[prost(uint64, tag = 1)]
+    pub offset: u64,
+    #[prost(uint32, tag = 2)]
+    pub block_bytes: u32,
+    #[prost(uint32, tag = 3)]
+    pub blocks: u32,
+    #[prost(uint32, tag = 4)]
+    pub lowest_map: u32,
+    #[prost(uint32, tag = 5)]
+    pub highest_map: u32,
+    /// The first key of each directory page.
+    #[prost(fixed64, repeated, tag = 6)]
+    pub page_keys: Vec<u64>,
+    #[prost(fixed32, repeated, tag = 7)]
+    pub page_crcs: Vec<u32>,
+}
+
+impl Run {
+    pub fn directory_offset(&self) -> u64 {
+        self.offset + u64::from(self.block_bytes)
+    }
+
+    /// Where the next run, or the manifest, starts.
+    pub fn end(&self) -> u64 {
+        self.directory_offset() + u64::from(self.blocks) * ENTRY_BYTES as u64
+    }
+}
+
+impl Manifest {
+    /// The bytes that end a committed file, and that the catalogue keeps.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.encode_to_vec();
+        let (length, crc) = (bytes.len() as u32, crc32fast::hash(&bytes));
+        [length, crc, VERSION].into_iter().for_each(|word| bytes.put_u32_le(word));
+        bytes.put_slice(MAGIC);
+        bytes
+    }
+
+    /// Accepts only the intact manifest of `key`.
+    pub fn from_bytes(bytes: &[u8], key: SlotKey) -> io::Result<Self> {
+        let (body, trailer) = bytes.split_last_chunk().ok_or_else(no_manifest)?;
+        if read_trailer(trailer)? != (body.len(), crc32fast::hash(body)) {
+            return Err(damaged("the manifest fails its checksum"));
+        }
+        let manifest = Self::decode(body)?;
+        let mut end = 0;
+        let consistent = manifest.runs.iter().all(|run| {
+            let pages = run.blocks.div_ceil(ENTRIES_PER_PAGE) as usize;
+            run.offset == end && [run.page_keys.len(), run.page_crcs.len()] == [pages; 2] && {
+                end = run.end();
+                true
+            }
+        });
+        if !consistent || SlotKey::new(manifest.generation, manifest.slot) != key {
+            return Err(damaged("the manifest does not describe this file"));
+        }
+        Ok(manifest)
+    }
+
+    /// The last bytes of `file`, as far back as they say that the manifest goes.
+    pub fn read_bytes(file: &dyn DiskFile) -> io::Result<Vec<u8>> {
+        let size = file.size()?;
+        let tail = |bytes: &mut [u8]| {
+            file.read_at(size.checked_sub(bytes.len() as u64).ok_or_else(no_manifest)?, bytes)
+        };
+        let mut trailer = [0; TRAILER_BYTES];
+        tail(&mut trailer)?;
+        let (length, _) = read_trailer(&trailer)?;
+        if length > MAX_BYTES || length as u64 > size {
+            return Err(no_manifest());
+        }
+        let mut bytes = vec![0; length + TRAILER_BYTES];
+        tail(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// Returns the length and CRC of the protobuf.
+fn read_trailer(trailer: &[u8; TRAILER_BYTES]) -> io::Result<(usize, u32)> {
+    let mut fields = trailer.strip_suffix(MAGIC).ok_or_else(no_manifest)?;
+    let (length, crc, version) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u32_le());
+    if version != VERSION {
+        return Err(damaged(format!(
+            "it has format version {version}, and this build reads version {VERSION}"
+        )));
+    }
+    Ok((length as usize, crc))
+}
+
+fn no_manifest() -> io::Error {
+    damaged("the file does not end in a manifest")
+}

@@ -1,0 +1,44 @@
+//! The file that holds one copy of a slot: runs, and after the commit a manifest.
+//!
+//! ```text
+//! file      = run* manifest          named GENERATION-SLOT.slot; until committed, .open
+//! run       = block* entry*          both ordered by partition, then map
+//! entry     = partition:u32 map:u32 offset:u32 length:u32          offset within the run
+//! manifest  = protobuf length:u32 crc:u32 version:u32 "HYSL"       little-endian
+//! ```
+//!
+//! The entries are a run's directory. The manifest, which stays in memory, has the first key and
+//! the CRC of each page of them, so any range of partitions and maps is found with a few reads.
+
+mod directory;
+mod manifest;
+mod read;
+mod write;
+
+use humpyard_proto::SlotKey;
+
+pub use self::manifest::{Manifest, Run};
+pub use self::read::{Query, read_page};
+pub use self::write::{SORT_BYTES_PER_BLOCK, write_run};
+
+pub fn open_name(key: SlotKey) -> String {
+    format!("{}-{}.open", key.generation, key.slot)
+}
+
+pub fn committed_name(key: SlotKey) -> String {
+    format!("{}-{}.slot", key.generation, key.slot)
+}
+
+/// The slot whose file has this name, in either form.
+pub fn key_of(name: &str) -> Option<SlotKey> {
+    let (generation, slot) = name.split_once('.')?.0.split_once('-')?;
+    let key = SlotKey::new(generation.parse().ok()?, slot.parse().ok()?);
+    (name == open_name(key) || name == committed_name(key)).then_some(key)
+}
+
+fn damaged(what: impl Into<String>) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, what.into())
+}
+
+#[cfg(test)]
+mod tests;

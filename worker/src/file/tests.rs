@@ -1,0 +1,108 @@
+use std::fs::File;
+use std::ops::Range;
+
+use humpyard_proto::block::{Block, Flags, HEADER_BYTES, Header, blocks};
+use humpyard_proto::rpc::Cursor;
+use humpyard_proto::{AttemptId, MapIndex};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::disk::DiskFile;
+
+const KEY: SlotKey =
+    SlotKey { generation: humpyard_proto::Generation(3), slot: humpyard_proto::SlotId(1) };
+
+/// Partition, map and sequence number.
+type Name = (u32, u32, u32);
+
+fn block((partition, map, sequence): Name) -> Vec<u8> {
+    let mut bytes = vec![sequence as u8; HEADER_BYTES + sequence as usize % 50];
+    let (map, attempt, flags) = (MapIndex(map), AttemptId(1), Flags::default());
+    Header { partition, map, sequence, attempt, codec: 0, raw_bytes: 0, flags }.write(&mut bytes);
+    bytes
+}
+
+fn committed_file(runs: &[Vec<Name>]) -> File {
+    let file = tempfile::tempfile().unwrap();
+    let mut manifest =
+        Manifest { generation: KEY.generation.0, slot: KEY.slot.0, runs: Vec::new() };
+    let mut end = 0;
+    for names in runs {
+        let frames: Vec<Vec<u8>> =
+            names.chunks(7).map(|names| names.iter().copied().flat_map(block).collect()).collect();
+        let frames: Vec<&[u8]> = frames.iter().map(Vec::as_slice).collect();
+        let run = write_run(&file, end, &frames, names.len()).unwrap();
+        end = run.end();
+        manifest.runs.push(run);
+    }
+    file.write_at(end, &manifest.to_bytes()).unwrap();
+    file
+}
+
+/// Reads the way a restarted worker and its client do, from nothing but the file.
+fn read(
+    file: &File,
+    partitions: Range<u32>,
+    maps: Range<u32>,
+) -> Result<Vec<Name>, Box<dyn std::error::Error>> {
+    let manifest = Manifest::from_bytes(&Manifest::read_bytes(file)?, KEY)?;
+    let mut query = Query { partitions, maps, max_bytes: 1000, cursor: Cursor::default() };
+    let mut names = Vec::new();
+    loop {
+        let page = read_page(file, &manifest.runs, &query)?;
+        assert!(page.blocks.len() <= query.max_bytes);
+        for block in blocks(&page.blocks) {
+            let header = block.and_then(Block::verified)?.header;
+            names.push((header.partition, header.map.0, header.sequence));
+        }
+        let Some(next) = page.next else { return Ok(names) };
+        query.cursor = next;
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_range_gives_exactly_its_blocks_in_order(
+        mut runs in vec(vec((0..6u32, 0..12u32, 0..1000u32), 1..1500), 1..4),
+        (first_partition, partitions, first_map, maps) in (0..7u32, 0..7u32, 0..13u32, 0..13u32),
+    ) {
+        let file = committed_file(&runs);
+        let (partitions, maps) = (first_partition..first_partition + partitions, first_map..first_map + maps);
+        runs.iter_mut().for_each(|run| run.sort());
+        let mut expected = runs.concat();
+        expected.retain(|(partition, map, _)| partitions.contains(partition) && maps.contains(map));
+        prop_assert_eq!(read(&file, partitions, maps).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_any_byte_is_an_error() {
+    let file = committed_file(&[vec![(0, 1, 0), (1, 0, 5), (0, 0, 9)], vec![(1, 1, 3)]]);
+    assert_eq!(read(&file, 0..9, 0..9).unwrap().len(), 4);
+    for offset in 0..file.size().unwrap() {
+        let mut byte = [0];
+        file.read_at(offset, &mut byte).unwrap();
+        file.write_at(offset, &[byte[0] ^ 1 << (offset % 8)]).unwrap();
+        assert!(read(&file, 0..9, 0..9).is_err(), "byte {offset}");
+        file.write_at(offset, &byte).unwrap();
+    }
+}
+
+#[test]
+fn a_truncated_file_is_an_error() {
+    let file = committed_file(&[vec![(0, 0, 0), (1, 0, 5)]]);
+    for size in (0..file.size().unwrap()).rev() {
+        file.set_len(size).unwrap();
+        assert!(read(&file, 0..9, 0..9).is_err(), "{size} bytes");
+    }
+}
+
+#[test]
+fn only_slot_files_have_keys() {
+    assert_eq!(["3-1.open", "3-1.slot"].map(key_of), [Some(KEY); 2]);
+    assert_eq!(["lock", "identity.json", "3-1.txt", "03-1.slot"].map(key_of), [None; 4]);
+}

@@ -1,0 +1,103 @@
+//! A frame's way through a worker: credit, checks, memory, the peer, and only then the
+//! acknowledgement.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use humpyard_proto::block::{Block, blocks};
+use humpyard_proto::limits::MAX_FRAME_BYTES;
+use humpyard_proto::rpc::{Grant, Offer};
+use humpyard_proto::{Error, ErrorKind, Result, required};
+use humpyard_transport::{Address, Hop};
+
+use crate::budget::Permit;
+use crate::file::SORT_BYTES_PER_BLOCK;
+use crate::membership::Role;
+use crate::parts::Parts;
+use crate::slot::{Frame, Slot};
+
+/// A frame's place in its slot's queue, which may be half empty, and the allocator's rounding.
+const FRAME_OVERHEAD_BYTES: usize = 128;
+
+/// Leave to send one frame.
+pub struct Credit {
+    hop: Hop,
+    bytes: usize,
+    slot: Arc<Slot>,
+    partitions: Range<u32>,
+    peer: Option<(Address, Grant)>,
+    _transit: Permit,
+}
+
+impl Parts {
+    /// Waits until there is room for the offered frame.
+    pub async fn admit(&self, hop: Hop, offer: Offer) -> Result<Credit> {
+        let (grant, bytes) = (required(offer.grant, "grant")?, offer.bytes as usize);
+        if !(1..=MAX_FRAME_BYTES).contains(&bytes) {
+            return Err(Error::invalid(format!(
+                "a frame has 1 to {MAX_FRAME_BYTES} bytes, not {bytes}"
+            )));
+        }
+        let Role { key, terms, position, same_boot } = self.membership.role(&grant).await?;
+        if !same_boot {
+            return Err(Error::new(
+                ErrorKind::StaleGrant,
+                format!("it has restarted since {key} was opened"),
+            ));
+        }
+        // A push straight to the peer would be acknowledged with one copy.
+        if (hop == Hop::ToPrimary) != (position == 0) {
+            return Err(Error::invalid(format!("frames for {key} must go through its primary")));
+        }
+        let peer = terms.holders.get(position + 1).map(|peer| peer.address.parse()).transpose()?;
+        let slot = self.store.get_or_open(key)?;
+        slot.check_open()?;
+        Ok(Credit {
+            hop,
+            bytes,
+            slot,
+            partitions: required(terms.partitions, "partitions")?.into(),
+            peer: peer.map(|address| (address, grant)),
+            _transit: self.budget.transit(hop, bytes).await,
+        })
+    }
+
+    /// Returns once this worker and its peer both hold the frame.
+    pub async fn accept(&self, credit: Credit, payload: Bytes) -> Result<()> {
+        let blocks = credit.check(&payload)?;
+        let keep = async {
+            let charge = payload.len() + blocks * SORT_BYTES_PER_BLOCK + FRAME_OVERHEAD_BYTES;
+            let _permit = self.budget.buffer(charge).await;
+            // The payload is a slice of a larger receive buffer, which a copy lets go of.
+            credit.slot.append(Frame { bytes: payload[..].into(), blocks, _permit })?;
+            self.budget.buffered();
+            self.metrics.received(credit.hop, payload.len());
+            Ok(())
+        };
+        let replicate = async {
+            let Some((peer, grant)) = &credit.peer else { return Ok(()) };
+            self.connections.worker(peer).push(Hop::ToPeer, grant.clone(), payload.clone()).await
+        };
+        tokio::try_join!(replicate, keep).map(drop)
+    }
+}
+
+impl Credit {
+    /// Returns the number of blocks, which are all intact and all for this slot.
+    fn check(&self, payload: &[u8]) -> Result<usize> {
+        if payload.len() != self.bytes {
+            return Err(Error::invalid("the frame is not of the size that was offered"));
+        }
+        blocks(payload).try_fold(0, |count, block| {
+            let partition = block.and_then(Block::verified)?.header.partition;
+            if !self.partitions.contains(&partition) {
+                return Err(Error::invalid(format!(
+                    "partition {partition} is not in {}",
+                    self.slot.key()
+                )));
+            }
+            Ok(count + 1)
+        })
+    }
+}

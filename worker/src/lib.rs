@@ -1,0 +1,115 @@
+//! The worker: it takes frames, replicates them, writes them to disk grouped by partition, and
+//! serves them. It never decodes a payload.
+
+mod budget;
+mod disk;
+mod file;
+mod flusher;
+mod heartbeat;
+mod identity;
+mod ingest;
+mod local_disk;
+mod membership;
+mod metrics;
+mod parts;
+mod service;
+mod slot;
+mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_proto::rpc::Holder;
+use humpyard_proto::rpc::worker_server::WorkerServer;
+use humpyard_proto::{BootId, Error, Result};
+use humpyard_serving::{Port, Tasks};
+use humpyard_transport::{Address, Connections, Env, Masters};
+use tonic::service::Routes;
+use tracing::{info, warn};
+
+use crate::budget::Budget;
+pub use crate::budget::MIN_MEMORY_BYTES;
+pub use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
+use crate::heartbeat::Heartbeat;
+use crate::identity::Identity;
+pub use crate::local_disk::LocalDisk;
+use crate::membership::Membership;
+use crate::metrics::Metrics;
+use crate::parts::Parts;
+use crate::store::Store;
+
+/// How long a stopping worker spends on committing its open slots.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: Address,
+    pub advertise: Option<Address>,
+    pub masters: Vec<Address>,
+    /// The limit on shuffle data in memory.
+    pub memory_bytes: u64,
+}
+
+/// A running worker. Dropping it is a crash: whatever is not committed is lost.
+pub struct Worker {
+    address: Address,
+    parts: Arc<Parts>,
+    tasks: Tasks,
+}
+
+impl Worker {
+    /// Recovers the committed slots on `disks` and starts serving. It registers in the background,
+    /// so masters and workers can start in any order.
+    pub async fn start(env: Env, config: Config, disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
+        let budget = Arc::new(Budget::new(config.memory_bytes)?);
+        let connections = Connections::new(&env);
+        let masters = Masters::new(connections.clone(), config.masters)?;
+        let port = Port::bind(&env, &config.listen, config.advertise).await?;
+        let address = port.advertised().clone();
+
+        let identity = Identity::load(&disks, || (env.random)())?;
+        let boot = BootId((env.random)());
+        let holder =
+            Holder { worker: identity.worker.0, boot: boot.0, address: address.to_string() };
+        let metrics = Arc::new(Metrics::new());
+        let store = Store::recover(&disks, metrics.clone())?;
+        let membership = Membership::new(holder);
+        let parts = Arc::new(Parts { membership, store, budget, connections, metrics });
+
+        let tasks = Tasks::default();
+        for volume in parts.store.volumes() {
+            for _ in 0..FLUSHERS_PER_DISK {
+                tasks.spawn_vital(flusher::run(volume.clone(), parts.budget.clone()));
+            }
+        }
+        let grpc = Routes::new(WorkerServer::new(service::Service(parts.clone())));
+        port.serve(&tasks, grpc, parts.clone());
+        tasks.spawn_vital(Heartbeat { masters, identity, parts: parts.clone() }.run());
+        info!(%address, %boot, "worker started");
+        Ok(Self { address, parts, tasks })
+    }
+
+    /// The address that others dial.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Waits for an error that the worker cannot go on after.
+    pub async fn failed(&self) -> Error {
+        self.tasks.failed().await
+    }
+
+    /// Stops serving, then commits its copies so that they count again after a restart.
+    pub async fn stop(self) {
+        self.tasks.stop().await;
+        if tokio::time::timeout(STOP_TIMEOUT, self.parts.store.commit_all()).await.is_err() {
+            warn!("stopping before every open slot was committed");
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.tasks.cancel();
+    }
+}

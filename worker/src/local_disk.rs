@@ -1,0 +1,144 @@
+//! A [`Disk`] on a local folder, with its flusher threads and its sled catalogue.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+use humpyard_serving::unusable_folder;
+use tracing::warn;
+
+use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
+
+const CATALOGUE_CACHE_BYTES: u64 = 1 << 20;
+
+pub struct LocalDisk {
+    folder: PathBuf,
+    /// The threads end when this is dropped.
+    flushers: Sender<Job>,
+    catalogue: sled::Db,
+    _lock: File,
+}
+
+impl LocalDisk {
+    /// Takes over the subfolder `worker` of `data_dir`, creating both if need be.
+    pub fn open(data_dir: &Path) -> humpyard_proto::Result<Arc<dyn Disk>> {
+        match Self::open_folder(data_dir.join("worker")) {
+            Ok(disk) => Ok(Arc::new(disk)),
+            Err(cause) => Err(unusable_folder(data_dir, cause)),
+        }
+    }
+
+    fn open_folder(folder: PathBuf) -> io::Result<Self> {
+        // Shuffle data is the applications' rows, so other users of the host may not read it.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let lock = File::create(folder.join("lock"))?;
+        lock.try_lock().map_err(|cause| match cause {
+            fs::TryLockError::WouldBlock => io::Error::other("it is in use already"),
+            fs::TryLockError::Error(cause) => cause,
+        })?;
+        let catalogue = open_catalogue(&folder.join("catalogue"))?;
+        let (flushers, jobs) = crossbeam_channel::unbounded::<Job>();
+        for jobs in std::iter::repeat_n(jobs, FLUSHERS_PER_DISK) {
+            std::thread::Builder::new()
+                .name("flusher".into())
+                .spawn(|| jobs.into_iter().for_each(|job| job()))?;
+        }
+        Ok(Self { folder, flushers, catalogue, _lock: lock })
+    }
+}
+
+fn open_catalogue(path: &Path) -> io::Result<sled::Db> {
+    let open = || sled::Config::new().path(path).cache_capacity(CATALOGUE_CACHE_BYTES).open();
+    open().or_else(|error| {
+        warn!(%error, catalogue = %path.display(), "rebuilding the catalogue from the data files");
+        fs::remove_dir_all(path)?;
+        Ok(open()?)
+    })
+}
+
+impl Disk for LocalDisk {
+    fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn execute(&self, lane: Lane, job: Job) {
+        match lane {
+            // A job that no thread is left to take is dropped, which its caller sees.
+            Lane::Flush => drop(self.flushers.send(job)),
+            Lane::Other => drop(tokio::task::spawn_blocking(job)),
+        }
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.folder)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        let path = self.folder.join(name);
+        Ok(Arc::new(File::options().read(true).write(true).create(true).truncate(true).open(path)?))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(File::open(self.folder.join(name))?))
+    }
+
+    fn publish(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.folder.join(from), self.folder.join(to))?;
+        File::open(&self.folder)?.sync_all()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::remove_file(self.folder.join(name)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        fs4::available_space(&self.folder)
+    }
+
+    fn catalogue(&self) -> &dyn Catalogue {
+        &self.catalogue
+    }
+}
+
+impl DiskFile for File {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(bytes, offset)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
+
+impl Catalogue for sled::Db {
+    fn get(&self, name: &str) -> Option<Vec<u8>> {
+        tolerate(sled::Tree::get(self, name)).map(|manifest| manifest.to_vec())
+    }
+
+    fn put(&self, name: &str, manifest: &[u8]) {
+        tolerate(self.insert(name, manifest));
+    }
+
+    fn remove(&self, name: &str) {
+        tolerate(sled::Tree::remove(self, name));
+    }
+}
+
+fn tolerate(outcome: sled::Result<Option<sled::IVec>>) -> Option<sled::IVec> {
+    outcome.inspect_err(|error| warn!(%error, "the catalogue failed")).ok().flatten()
+}

@@ -1,0 +1,69 @@
+//! This worker's place in its cluster, and in the slots that grants describe.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use humpyard_proto::rpc::{Grant, GrantTerms, Holder};
+use humpyard_proto::{Error, ErrorKind, GrantKey, Result, SlotKey};
+use humpyard_transport::within;
+use tokio::sync::SetOnce;
+
+/// A client can hear of a worker just before the worker hears that it is registered.
+const REGISTRATION_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Membership {
+    pub holder: Holder,
+    grant_key: SetOnce<GrantKey>,
+    in_touch: AtomicBool,
+}
+
+/// What a verified grant makes of this worker.
+pub struct Role {
+    pub key: SlotKey,
+    pub terms: GrantTerms,
+    /// Zero for the primary.
+    pub position: usize,
+    /// Whether the grant was made out to this run of the process.
+    pub same_boot: bool,
+}
+
+impl Membership {
+    pub fn new(holder: Holder) -> Self {
+        Self { holder, grant_key: SetOnce::new(), in_touch: AtomicBool::new(false) }
+    }
+
+    pub fn registered(&self, grant_key: GrantKey) {
+        // A cluster has one key, and a worker one cluster, so a second registration brings no news.
+        self.grant_key.set(grant_key).ok();
+    }
+
+    /// Records whether the last heartbeat was answered.
+    pub fn set_in_touch(&self, in_touch: bool) {
+        self.in_touch.store(in_touch, Ordering::Relaxed);
+    }
+
+    pub fn is_in_touch(&self) -> bool {
+        self.in_touch.load(Ordering::Relaxed)
+    }
+
+    pub async fn role(&self, grant: &Grant) -> Result<Role> {
+        let grant_key = async { Ok::<_, Error>(self.grant_key.wait().await) };
+        let terms = within(REGISTRATION_WAIT, "registration with a master", grant_key)
+            .await?
+            .verify(grant)?;
+        let key = SlotKey::new(terms.generation, terms.slot);
+        let position = terms.holders.iter().position(|holder| holder.worker == self.holder.worker);
+        let position = position.ok_or_else(|| {
+            Error::new(
+                ErrorKind::StaleGrant,
+                format!("{key} was granted to an earlier worker at this address"),
+            )
+        })?;
+        Ok(Role {
+            key,
+            position,
+            same_boot: terms.holders[position].boot == self.holder.boot,
+            terms,
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! The worker's Prometheus metrics.
+
+use humpyard_serving::registered;
+use humpyard_transport::Hop;
+use prometheus::proto::MetricFamily;
+use prometheus::{IntCounter, IntGauge, Registry};
+
+use crate::budget::Budget;
+use crate::file::Run;
+
+pub struct Metrics {
+    registry: Registry,
+    pushed_bytes: IntCounter,
+    replicated_bytes: IntCounter,
+    flushed_bytes: IntCounter,
+    runs: IntCounter,
+    fetched_bytes: IntCounter,
+    copies: IntGauge,
+    stored_bytes: IntGauge,
+    memory_used_bytes: IntGauge,
+    memory_limit_bytes: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let registry =
+            Registry::new_custom(Some("humpyard_worker".into()), None).expect("a valid prefix");
+        let counter = |name, help| registered(&registry, IntCounter::new(name, help));
+        let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
+        Self {
+            pushed_bytes: counter("pushed_bytes_total", "Bytes taken from mappers, as a primary."),
+            replicated_bytes: counter(
+                "replicated_bytes_total",
+                "Bytes taken from primaries, as a peer.",
+            ),
+            flushed_bytes: counter("flushed_bytes_total", "Bytes of blocks written to disk."),
+            runs: counter("runs_total", "Runs written to disk."),
+            fetched_bytes: counter("fetched_bytes_total", "Bytes sent to reducers."),
+            copies: gauge("copies", "Copies of slots held, as of the last heartbeat."),
+            stored_bytes: gauge("stored_bytes", "Bytes of blocks held, as of the last heartbeat."),
+            memory_used_bytes: gauge("memory_used_bytes", "Bytes reserved under the memory limit."),
+            memory_limit_bytes: gauge("memory_limit_bytes", "The memory limit."),
+            registry,
+        }
+    }
+
+    pub fn received(&self, hop: Hop, bytes: usize) {
+        let counter =
+            if hop == Hop::ToPrimary { &self.pushed_bytes } else { &self.replicated_bytes };
+        counter.inc_by(bytes as u64);
+    }
+
+    pub fn flushed(&self, run: &Run) {
+        self.flushed_bytes.inc_by(run.block_bytes.into());
+        self.runs.inc();
+    }
+
+    pub fn fetched(&self, bytes: usize) {
+        self.fetched_bytes.inc_by(bytes as u64);
+    }
+
+    pub fn holding(&self, copies: usize, bytes: u64) {
+        self.copies.set(copies as i64);
+        self.stored_bytes.set(bytes as i64);
+    }
+
+    pub fn gather(&self, budget: &Budget) -> Vec<MetricFamily> {
+        self.memory_used_bytes.set(budget.used_bytes() as i64);
+        self.memory_limit_bytes.set(budget.limit_bytes() as i64);
+        self.registry.gather()
+    }
+}
