@@ -1,0 +1,19 @@
+package io.humpyard.spark;
+
+/** A failure of Humpyard's, whose message names the cause. */
+public class HumpyardException extends RuntimeException {
+  private static final long serialVersionUID = 1L;
+
+  HumpyardException(String message) {
+    super("Humpyard: " + message);
+  }
+
+  /** Map output is gone, and only running its maps again brings it back. */
+  static final class DataLost extends HumpyardException {
+    private static final long serialVersionUID = 1L;
+
+    DataLost(String message) {
+      super(message);
+    }
+  }
+}

@@ -1,0 +1,128 @@
+package io.humpyard.spark;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+
+/**
+ * The Rust client. A {@code long} handle belongs to the caller, who uses it from one thread at a
+ * time and {@link #free}s it once. A call that waits runs its {@code checkKilled} ten times a
+ * second, and ends if that throws.
+ */
+final class Native {
+  /** Codecs. A number that is not negative means rows of that many fields. */
+  static final int NONE = -1;
+
+  static final int LZ4 = -2;
+  static final int ZSTD = -3;
+
+  static {
+    load();
+  }
+
+  private Native() {}
+
+  /** Each class loader gets its own copy, because the JVM binds a file to one loader. */
+  private static void load() {
+    String name = System.mapLibraryName("humpyard_spark");
+    String arch = System.getProperty("os.arch");
+    try (InputStream library = Native.class.getResourceAsStream("native/" + arch + "/" + name)) {
+      if (library == null) {
+        throw new HumpyardException(
+            "this jar has no " + name + " for " + arch + "; run `make dist` on such a machine");
+      }
+      Path file = Files.createTempFile(null, name);
+      try {
+        try (OutputStream copy = Files.newOutputStream(file)) {
+          byte[] buffer = new byte[1 << 16];
+          for (int length; (length = library.read(buffer)) >= 0; ) {
+            copy.write(buffer, 0, length);
+          }
+        }
+        System.load(file.toAbsolutePath().toString());
+      } finally {
+        Files.delete(file);
+      }
+    } catch (IOException | UnsatisfiedLinkError cause) {
+      throw new HumpyardException(
+          "cannot load the native library ("
+              + cause
+              + "); java.io.tmpdir must be writable and allow execution");
+    }
+  }
+
+  static native void free(long handle);
+
+  /** Throws, with the nearest of the comma-separated {@code known} names as a suggestion. */
+  static native void refuseSetting(String name, String known);
+
+  /**
+   * Starts an application with {@code label}, or if that is null joins {@code run}. A negative
+   * {@code memoryBytes} means the default.
+   */
+  static native long connect(
+      String masters,
+      int copies,
+      int tasks,
+      long memoryBytes,
+      long timeoutMs,
+      String label,
+      long run);
+
+  static native long runId(long client);
+
+  /** Ends the application, if this client started it. */
+  static native void close(long client);
+
+  /** A new handle on a shuffle whose slots the client caches. It does not wait. */
+  static native long shuffle(
+      long client, int id, int maps, int partitions, int codec, boolean checksum);
+
+  /** A new handle that is good for {@link #startCommit} and {@link #remove} only. */
+  static native long shuffleById(long client, int id);
+
+  /** Drops a shuffle's cached slots. */
+  static native void forget(long client, int id);
+
+  static native void startCommit(long shuffle);
+
+  static native void remove(long shuffle);
+
+  static native long openWriter(long shuffle, int map, Runnable checkKilled);
+
+  /**
+   * Hands over the first {@code length} bytes of the current page, and sets {@code page} to the
+   * start and end addresses of the next. That has room for a record of {@code nextRecord} bytes if
+   * any page has, and is valid until the next call on this writer.
+   */
+  static native void submit(
+      long writer, int length, int nextRecord, long[] page, Runnable checkKilled);
+
+  /** Writes a record that no page has room for. */
+  static native void writeLarge(
+      long writer, int partition, byte[] record, int offset, int length, Runnable checkKilled);
+
+  /** Waits for every acknowledgement, fills in the arrays and returns the receipt. */
+  static native String finish(long writer, long[] sizes, long[] checksum, Runnable checkKilled);
+
+  /**
+   * Each map has a receipt ended by a comma in {@code receipts}, and the list of its partitions
+   * that are not empty, ended by -1, in {@code filled}.
+   */
+  static native long openReader(
+      long shuffle,
+      int startPartition,
+      int endPartition,
+      String receipts,
+      int[] filled,
+      Runnable checkKilled);
+
+  /**
+   * Returns {@code buffer}, or a longer array, holding whole records that each follow their length.
+   * Sets {@code progress} to the batch's length, which is zero only once the read is proved
+   * complete, and to the totals of bytes, streams and milliseconds waited.
+   */
+  static native byte[] nextBatch(long reader, byte[] buffer, long[] progress, Runnable checkKilled);
+}

@@ -1,0 +1,108 @@
+package io.humpyard.spark;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import java.util.function.LongSupplier;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext$;
+import scala.Tuple2;
+
+/** The {@code spark.humpyard.*} settings, checked once at start. */
+final class Settings {
+  private static final String PREFIX = "spark.humpyard.";
+  private static final String MASTERS = PREFIX + "masters";
+  private static final String COPIES = PREFIX + "copies";
+  private static final String MEMORY = PREFIX + "memory";
+  private static final String CODEC = PREFIX + "codec";
+  private static final String TIMEOUT = PREFIX + "timeout";
+  private static final List<String> KNOWN = Arrays.asList(MASTERS, COPIES, MEMORY, CODEC, TIMEOUT);
+
+  final String masters;
+  final int copies;
+  final int tasks;
+  final long memoryBytes;
+  final long timeoutMs;
+  private final String codec;
+
+  Settings(SparkConf conf, boolean isDriver) {
+    for (Tuple2<String, String> setting : conf.getAll()) {
+      String name = setting._1();
+      if (name.toLowerCase(Locale.ROOT).startsWith(PREFIX) && !KNOWN.contains(name)) {
+        Native.refuseSetting(name, String.join(",", KNOWN));
+      }
+    }
+    refuse(conf, "spark.io.encryption.enabled", "shuffle data would be stored unencrypted");
+    refuse(conf, "spark.shuffle.push.enabled", "Humpyard takes the place of push-based shuffle");
+    masters = conf.get(MASTERS, "").trim();
+    if (masters.isEmpty()) {
+      throw new HumpyardException(MASTERS + " is not set; list the masters as HOST:PORT,...");
+    }
+    copies = (int) positive(conf, COPIES, "1 or 2", () -> conf.getInt(COPIES, 2));
+    memoryBytes =
+        conf.contains(MEMORY)
+            ? positive(conf, MEMORY, "a size such as 256m", () -> conf.getSizeAsBytes(MEMORY))
+            : -1;
+    timeoutMs =
+        positive(
+            conf,
+            TIMEOUT,
+            "a time such as 120s",
+            () -> conf.getTimeAsSeconds(TIMEOUT, "120s") * 1000);
+    tasks = tasks(conf, isDriver);
+    String byDefault = conf.getBoolean("spark.shuffle.compress", true) ? "auto" : "none";
+    codec = conf.get(CODEC, byDefault).trim().toLowerCase(Locale.ROOT);
+    codec(Native.LZ4);
+  }
+
+  /** The codec for a shuffle whose records {@code automatic} suits best. */
+  int codec(int automatic) {
+    switch (codec) {
+      case "auto":
+        return automatic;
+      case "lz4":
+        return Native.LZ4;
+      case "zstd":
+        return Native.ZSTD;
+      case "none":
+        return Native.NONE;
+      default:
+        throw wrong(CODEC, codec, "auto, lz4, zstd or none");
+    }
+  }
+
+  /** How many tasks an executor runs at once. A driver that cannot know checks for one. */
+  private static int tasks(SparkConf conf, boolean isDriver) {
+    String master = conf.get("spark.master", "");
+    boolean local = master.startsWith("local") && !master.startsWith("local-cluster");
+    int cores =
+        local
+            ? SparkContext$.MODULE$.numDriverCores(master)
+            : conf.getInt(
+                "spark.executor.cores", isDriver ? 1 : Runtime.getRuntime().availableProcessors());
+    return Math.max(1, (int) (cores / conf.getDouble("spark.task.cpus", 1)));
+  }
+
+  private static long positive(SparkConf conf, String name, String expected, LongSupplier parse) {
+    long value;
+    try {
+      value = parse.getAsLong();
+    } catch (IllegalArgumentException malformed) {
+      value = 0;
+    }
+    if (value <= 0) {
+      throw wrong(name, conf.get(name), expected);
+    }
+    return value;
+  }
+
+  private static HumpyardException wrong(String name, String value, String expected) {
+    return new HumpyardException(name + " is `" + value + "`, and must be " + expected);
+  }
+
+  private static void refuse(SparkConf conf, String name, String reason) {
+    if (conf.getBoolean(name, false)) {
+      throw new HumpyardException(name + " is not supported: " + reason + "; turn it off");
+    }
+  }
+}
