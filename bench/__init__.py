@@ -1,0 +1,1 @@
+"""Whole Spark jobs, timed with the built-in shuffle and with Humpyard."""

@@ -1,0 +1,168 @@
+"""The `humpyard` command: settings, start-up errors, probes and admin output."""
+
+import json
+import os
+import signal
+import subprocess
+import urllib.error
+
+import pytest
+
+from harness.cluster import Server, clean_environment, free_addresses, running_cluster, wait_until
+from harness.paths import BINARY, ROOT
+
+EXAMPLE = ROOT / "target" / "release" / "examples" / "word_count"
+
+
+def failure(*words, **variables):
+    """The one line that a command prints before it fails."""
+    result = subprocess.run(
+        [BINARY, *map(str, words)],
+        env=clean_environment() | variables,
+        capture_output=True,
+        text=True,
+        timeout=30,
+        check=False,
+    )
+    assert result.returncode != 0 and result.stdout == ""
+    (line,) = [line for line in result.stderr.splitlines() if " INFO " not in line]
+    return line
+
+
+def test_dev_cluster_runs_the_rust_example_and_leaves_nothing(tmp_path):
+    environment = clean_environment() | {"TMPDIR": str(tmp_path)}
+    command = [BINARY, "dev", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as dev:
+        try:
+            address = dev.stdout.readline().split("ready at ")[1].split(". ")[0]
+            output = subprocess.check_output([EXAMPLE, address], text=True, timeout=60)
+            assert "'the': 4" in output.replace('"', "'")
+            status = json.loads(
+                subprocess.check_output([BINARY, "status", "--json", "--masters", address])
+            )
+            assert status["leader"] == address
+            assert [worker["state"] for worker in status["workers"]] == ["alive"] * 3
+            assert list(tmp_path.iterdir())
+        finally:
+            dev.send_signal(signal.SIGINT)
+    assert dev.returncode == 0 and not list(tmp_path.iterdir())
+
+
+def test_unreachable_master_is_named_with_the_remedy(tmp_path):
+    nowhere, address = free_addresses(2)
+    expected = f"cannot reach a master ({nowhere}: Connection refused"
+    message = failure("status", HUMPYARD_MASTERS=nowhere)
+    assert expected in message and "Check the addresses" in message
+
+    worker = Server("worker", address, tmp_path / "worker", ["--masters", nowhere])
+    try:
+        wait_until(lambda: expected in worker.log.read_text(), "the worker has said so")
+        assert worker.get("/healthz") == "ok\n"
+        with pytest.raises(urllib.error.HTTPError, match="503"):
+            worker.get("/readyz")
+        master = Server("master", nowhere, tmp_path / "master", [])
+        try:
+            wait_until(worker.is_ready, "the worker has found the late master")
+        finally:
+            master.stop()
+        assert worker.log.read_text().count(expected) == 1
+    finally:
+        worker.stop()
+
+
+@pytest.mark.parametrize("role", ["master", "worker"])
+def test_unwritable_folder_is_named_with_the_remedy(role, tmp_path):
+    # Permissions do not stop root, so one folder is below a file and the other is the kernel's.
+    (tmp_path / "file").touch()
+    for folder in [tmp_path / "file" / "data", "/proc"]:
+        message = failure(role, "--listen", "127.0.0.1:0", "--data-dir", folder)
+        assert f"cannot use the data folder {folder}: " in message and "can write to" in message
+
+
+def test_folders_and_ports_are_not_shared_or_moved_between_clusters(tmp_path):
+    (tmp_path / "other").mkdir()
+    with (
+        running_cluster(tmp_path, masters=1, workers=1) as cluster,
+        running_cluster(tmp_path / "other", masters=1, workers=0) as other,
+    ):
+        (master,), (worker,) = cluster.masters, cluster.workers
+        second = [
+            "worker",
+            "--listen",
+            "127.0.0.1:0",
+            "--data-dir",
+            worker.folder,
+            "--masters",
+            other.addresses,
+        ]
+        assert "in use already" in failure(*second)
+        taken = failure("master", "--listen", master.address, "--data-dir", tmp_path / "new")
+        assert f"cannot listen on {master.address}" in taken
+        assert "another kind of server" in failure("status", "--masters", worker.address)
+        assert worker.stop(signal.SIGTERM) == 0
+        assert "belong to cluster " + cluster.json("status")["cluster"] in failure(*second)
+
+
+def test_misspelt_settings_get_a_suggestion(tmp_path):
+    config = tmp_path / "worker.toml"
+    config.write_text('memroy = "1GiB"\n')
+    assert (
+        failure("worker", "--config", config)
+        == f"error: {config}: unknown setting `memroy`; did you mean `memory`?"
+    )
+    assert "did you mean `HUMPYARD_MEMORY`?" in failure("worker", HUMPYARD_MEMROY="1GiB")
+    flag = subprocess.run(
+        [BINARY, "worker", "--memroy", "1GiB"], capture_output=True, text=True, check=False
+    )
+    assert flag.returncode != 0 and "'--memory'" in flag.stderr
+
+
+def test_wrong_values_name_their_source(tmp_path):
+    config = tmp_path / "worker.toml"
+    config.write_text('masters = ["a:1", "b"]\n')
+    assert f"{config}: `masters`: invalid value 'b'" in failure("worker", "--config", config)
+    assert "HUMPYARD_MEMORY: invalid value 'lots'" in failure("worker", HUMPYARD_MEMORY="lots")
+    server = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path]
+    assert "give it a unit" in failure("worker", *server, "--memory", "512")
+    assert "does not list this master" in failure("master", *server, "--peers", "a:1,b:1,c:1")
+    assert "odd number" in failure("master", *server, "--peers", "a:1,b:1")
+
+
+def test_option_beats_variable_and_variable_beats_file(tmp_path):
+    listen, advertised, unused = free_addresses(3)
+    folders = [tmp_path / "disk, one", tmp_path / "-two"]
+    with running_cluster(tmp_path, masters=1, workers=0) as cluster:
+        config = tmp_path / "worker.toml"
+        lines = [
+            f"data_dir = {json.dumps(list(map(str, folders)))}",
+            f'masters = "{cluster.addresses}"',
+            f'listen = "{unused}"',
+            'memory = "64MiB"',
+        ]
+        config.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+        variables = {
+            "HUMPYARD_CONFIG": str(config),
+            "HUMPYARD_MEMORY": "96MiB",
+            "HUMPYARD_LISTEN": unused,
+            "HUMPYARD_ADVERTISE": advertised,
+            "HUMPYARD_PORT": "tcp://127.0.0.1:7450",
+        }
+        with subprocess.Popen(
+            [BINARY, "worker", "--listen", listen], env=clean_environment() | variables
+        ) as worker:
+            try:
+                wait_until(lambda: cluster.json("workers"), "the worker has registered")
+                assert f"cannot listen on {listen}" in failure(
+                    "master", "--listen", listen, "--data-dir", tmp_path / "m"
+                )
+            finally:
+                worker.terminate()
+        (row,) = cluster.json("workers")
+    assert (row["address"], row["memory_limit_bytes"]) == (advertised, 96 << 20)
+    assert all(os.listdir(folder) == ["worker"] for folder in folders)
+
+
+@pytest.mark.parametrize("role", ["master", "worker", "dev"])
+def test_servers_listen_on_loopback_by_default(role):
+    help_text = subprocess.check_output([BINARY, role, "--help"], text=True)
+    assert "[default: 127.0.0.1:" in help_text.split("--listen")[1].split("--")[0]
