@@ -54,7 +54,7 @@ def seconds(spark: SparkSession, job: Job, data: Path) -> float:
     return time.perf_counter() - started
 
 
-def digest(spark: SparkSession, job: Job, data: Path) -> tuple[int, int]:
+def digest(spark: SparkSession, job: Job, data: Path) -> tuple[int, ...]:
     return queries.digest(shuffled(spark, job, data))
 
 

@@ -12,11 +12,12 @@ def table(spark: SparkSession, data: Path, name: str) -> DataFrame:
     return spark.read.parquet(str(data / f"{name}.parquet"))
 
 
-def digest(frame: DataFrame) -> tuple[int, int]:
-    """The row count, and a sum of row hashes that depends on each row's partition but not on order."""
-    hashes = frame.select(f.xxhash64(f.spark_partition_id(), *frame.columns).alias("hash"))
-    count, total = hashes.agg(f.count("*"), f.sum(f.col("hash").cast("decimal(38,0)"))).head(1)[0]
-    return count, int(total or 0)
+def digest(frame: DataFrame, by_partition: bool = True) -> tuple[int, ...]:
+    """The row count and a sum of row hashes, which may depend on each row's partition."""
+    columns = [f.spark_partition_id()] if by_partition else []
+    hashes = frame.select(f.xxhash64(*columns, *frame.columns).alias("hash"))
+    # Halves of a hash add up without overflow.
+    return tuple(hashes.selectExpr("count(*)", "sum(shiftright(hash, 32))", "sum(hash & 4294967295)").head(1)[0])
 
 
 def shipping_priority(spark: SparkSession, data: Path) -> list[tuple[Any, ...]]:

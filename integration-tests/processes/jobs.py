@@ -10,9 +10,8 @@ from harness.queries import digest, shipping_priority, table
 
 
 def rows_digest(frame):
-    """Like `digest`, but blind to partitions, which adaptive execution draws by compressed size."""
-    hashes = frame.select(f.xxhash64(*frame.columns).cast("decimal(38,0)").alias("hash"))
-    return tuple(hashes.agg(f.count("*"), f.sum("hash")).first())
+    """Adaptive execution draws partitions by compressed size, so they may differ."""
+    return digest(frame, by_partition=False)
 
 
 def join(spark, data):

@@ -19,6 +19,9 @@ pub const MAX_PIECE_BYTES: usize = PAGE_BYTES - HEAD_BYTES;
 /// A block ends once it has this much. The codec's passes over it then stay in the nearest cache.
 const TARGET_BLOCK_BYTES: usize = 32 << 10;
 
+/// How many records ahead a gather asks for. Each is a cache miss, and these then overlap.
+const PREFETCH_DISTANCE: usize = 16;
+
 /// How much of a record an entry is. It is kept in the two high bits of the length.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
@@ -48,6 +51,19 @@ fn read_head(bytes: &[u8]) -> Option<(usize, usize, u32)> {
     let head = u64::from_le_bytes(*bytes.first_chunk()?);
     let word = (head >> 32) as u32;
     Some((head as u32 as usize, (word % (1 << PART_SHIFT)) as usize, word >> PART_SHIFT))
+}
+
+/// Asks the processor for the first cache lines of `entry`.
+#[allow(unsafe_code, reason = "stable Rust has prefetching only as an intrinsic")]
+fn prefetch(entry: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [0, 64, 128] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch of any address is only a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(entry.as_ptr().wrapping_add(offset).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = entry;
 }
 
 pub struct Arena {
@@ -159,6 +175,9 @@ impl Arena {
     pub fn gather(&self, addresses: &mut &[Address], raw: &mut Vec<u8>) -> bool {
         raw.clear();
         while let Some((&address, rest)) = addresses.split_first() {
+            if let Some(&ahead) = rest.get(PREFETCH_DISTANCE) {
+                prefetch(self.entry(ahead));
+            }
             let entry = self.entry(address);
             let (_, length, part) = read_head(entry).expect("addresses are of entries");
             let whole = part == Part::Whole as u32;
