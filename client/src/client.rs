@@ -1,5 +1,6 @@
 //! An application's connection to a cluster, and its lease.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use humpyard_proto::{ErrorKind, Result, RunId};
 use humpyard_transport::{Backoff, Connections, MasterStub, Masters};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
@@ -19,6 +20,8 @@ use crate::{Config, Shuffle, ShuffleSpec};
 /// How long the start and end of an application wait for the cluster: enough for an election or
 /// for workers that were started with it, and little enough to report a wrong address promptly.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+/// How long readers prefer the other copy after a worker has failed to answer.
+const SUSPICION: Duration = Duration::from_secs(60);
 const RENEWALS_PER_LEASE: u64 = 8;
 
 /// One process's handle on an application. Its writers and readers share its memory limit and its
@@ -35,6 +38,8 @@ pub(crate) struct Session {
     pub masters: Masters,
     pub connections: Arc<Connections>,
     pub pool: Pool,
+    /// When each worker, by address, last failed to answer a fetch.
+    unanswered: Mutex<HashMap<String, Instant>>,
     background: Mutex<JoinSet<()>>,
 }
 
@@ -48,8 +53,18 @@ impl Session {
             run,
             masters,
             connections,
+            unanswered: Mutex::default(),
             background: Mutex::default(),
         })
+    }
+
+    /// Spares the process's other readers the wait for a dead worker.
+    pub fn suspect(&self, worker: &str) {
+        self.unanswered.lock().insert(worker.into(), Instant::now());
+    }
+
+    pub fn suspects(&self, worker: &str) -> bool {
+        self.unanswered.lock().get(worker).is_some_and(|at| at.elapsed() < SUSPICION)
     }
 
     /// Runs `task` until it ends or the client is dropped.

@@ -4,12 +4,16 @@
 //! makes it fast (a larger arena, full frames, prefetching) is spare memory, which is taken when
 //! it is free and never waited for. So tasks that hold memory cannot wait for each other.
 
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use humpyard_proto::{Error, Result};
+use humpyard_transport::Backoff;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
 use crate::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
 
@@ -17,9 +21,15 @@ use crate::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
 pub const WRITER_FLOOR_BYTES: usize = 3 << 19;
 /// One page of one block, the codec's buffers, and one decoded batch.
 pub const READER_FLOOR_BYTES: usize = 1 << 20;
+const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_MEMORY_BYTES: u64 = 1 << 40;
 
 pub type Permit = OwnedSemaphorePermit;
+
+/// A holder that can give its memory back and still go on later.
+pub trait Reclaim: Send + Sync {
+    fn release_if_idle(&self);
+}
 
 pub struct Pool {
     limit_bytes: usize,
@@ -27,6 +37,7 @@ pub struct Pool {
     timeout: Duration,
     floors: Arc<Semaphore>,
     spare: Arc<Semaphore>,
+    reclaimable: Mutex<Vec<Weak<dyn Reclaim>>>,
 }
 
 impl Pool {
@@ -48,22 +59,42 @@ impl Pool {
             timeout: config.timeout,
             floors: Arc::new(Semaphore::new(limit_bytes / 4)),
             spare: Arc::new(Semaphore::new(limit_bytes - limit_bytes / 4)),
+            reclaimable: Mutex::default(),
         })
     }
 
     /// Waits only when far more writers and readers are open than the client was sized for.
     pub async fn floor(&self, bytes: usize) -> Result<Permit> {
-        let reserved = self.floors.clone().try_acquire_many_owned(bytes as u32).ok();
-        if let Some(permit) = reserved.or_else(|| self.try_spare(bytes)) {
-            return Ok(permit);
+        let patience = Backoff::new(self.timeout);
+        let mut freed = pin!(self.floors.clone().acquire_many_owned(bytes as u32));
+        let mut pause = Duration::ZERO;
+        loop {
+            tokio::select! {
+                biased;
+                permit = &mut freed => return permit.map_err(Error::internal),
+                () = async { if !pause.is_zero() { sleep(pause).await } } => pause = RECLAIM_INTERVAL,
+            }
+            if let Some(permit) = self.try_spare(bytes) {
+                return Ok(permit);
+            }
+            if patience.is_spent() {
+                return Err(Error::invalid(format!(
+                    "too many writers and readers are open for the client's memory limit of {}; raise it",
+                    ByteSize(self.limit_bytes as u64)
+                )));
+            }
+            let holders: Vec<_> =
+                self.reclaimable.lock().iter().filter_map(Weak::upgrade).collect();
+            holders.iter().for_each(|holder| holder.release_if_idle());
         }
-        let freed = self.floors.clone().acquire_many_owned(bytes as u32);
-        tokio::time::timeout(self.timeout, freed).await.ok().and_then(Result::ok).ok_or_else(|| {
-            Error::invalid(format!(
-                "too many writers and readers are open for the client's memory limit of {}; raise it",
-                ByteSize(self.limit_bytes as u64)
-            ))
-        })
+    }
+
+    pub fn lend_to(&self, holder: Weak<dyn Reclaim>) {
+        let mut holders = self.reclaimable.lock();
+        if holders.len() == holders.capacity() {
+            holders.retain(|holder| holder.strong_count() > 0);
+        }
+        holders.push(holder);
     }
 
     pub fn try_spare(&self, bytes: usize) -> Option<Permit> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use humpyard_proto::rpc::{
     AllocateSlotsRequest, CommitFilesRequest, GetSlotsRequest, ReplaceSlotRequest, Slot, SlotTable,
@@ -9,6 +10,7 @@ use humpyard_proto::rpc::{
 use humpyard_proto::{Error, Generation, Result, SlotKey};
 use humpyard_transport::Backoff;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::debug;
 
 use crate::ShuffleSpec;
@@ -40,32 +42,35 @@ impl Slots {
     }
 
     /// The cached table if it is `good`, and otherwise the master's answer.
-    async fn cached_or(
+    async fn cached_or<F: Future<Output = Result<SlotTable>>>(
         &self,
         good: impl Fn(&SlotTable) -> bool,
-        ask: impl Future<Output = Result<SlotTable>>,
+        ask: impl FnOnce(Duration) -> F,
     ) -> Result<Arc<SlotTable>> {
         let cached = || self.table.lock().clone().filter(|table| good(table));
         if let Some(table) = cached() {
             return Ok(table);
         }
+        let started = Instant::now();
         let _asking = self.asking.lock().await;
         if let Some(table) = cached() {
             return Ok(table);
         }
-        let table = Arc::new(ask.await?);
+        // The wait in the queue counts, or the last task would wait for everybody's deadline.
+        let table =
+            Arc::new(ask(self.session.config.timeout.saturating_sub(started.elapsed())).await?);
         *self.table.lock() = Some(table.clone());
         Ok(table)
     }
 
     /// The current generation's table, allocated if there is none.
     pub async fn allocate(&self) -> Result<Arc<SlotTable>> {
-        let Session { masters, config, run, .. } = &*self.session;
+        let Session { masters, run, .. } = &*self.session;
         let ShuffleSpec { id, maps, partitions, .. } = self.spec;
         let request = AllocateSlotsRequest { run: run.0, shuffle: id.0, maps, partitions };
         self.cached_or(
             |_| true,
-            masters.call(config.timeout, request, async |mut m, q| m.allocate_slots(q).await),
+            |patience| masters.call(patience, request, async |mut m, q| m.allocate_slots(q).await),
         )
         .await
     }
@@ -76,9 +81,9 @@ impl Slots {
         generation: Generation,
         good: impl Fn(&SlotTable) -> bool,
     ) -> Result<Arc<SlotTable>> {
-        let Session { masters, config, run, .. } = &*self.session;
+        let Session { masters, run, .. } = &*self.session;
         let request = GetSlotsRequest { run: run.0, generation: generation.0 };
-        let ask = masters.call(config.timeout, request, async |mut m, q| m.get_slots(q).await);
+        let ask = |patience| masters.call(patience, request, async |mut m, q| m.get_slots(q).await);
         self.cached_or(|table| table.generation == generation.0 && good(table), ask).await
     }
 
@@ -89,10 +94,11 @@ impl Slots {
         slot: &Slot,
         avoid: Vec<String>,
     ) -> Result<()> {
-        let Session { masters, config, run, .. } = &*self.session;
+        let Session { masters, run, .. } = &*self.session;
         let request =
             ReplaceSlotRequest { run: run.0, generation: generation.0, slot: slot.id, avoid };
-        let ask = masters.call(config.timeout, request, async |mut m, q| m.replace_slot(q).await);
+        let ask =
+            |patience| masters.call(patience, request, async |mut m, q| m.replace_slot(q).await);
         let succeeds =
             |other: &Slot| other.partitions == slot.partitions && other.epoch > slot.epoch;
         let replaced = |table: &SlotTable| {

@@ -15,7 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
-use crate::{HoldingNetwork, PATIENCE};
+use crate::disk::FaultyDisk;
+use crate::{DiskFaults, HoldingNetwork, PATIENCE};
 
 /// Waits until `look` finds something.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
@@ -38,6 +39,7 @@ pub struct Cluster {
     master: Master,
     running: BTreeMap<Address, Worker>,
     folders: BTreeMap<Address, [PathBuf; 2]>,
+    disk_faults: BTreeMap<Address, Arc<DiskFaults>>,
     _root: TempDir,
 }
 
@@ -71,6 +73,7 @@ impl Cluster {
             master,
             running: BTreeMap::new(),
             folders: BTreeMap::new(),
+            disk_faults: BTreeMap::new(),
             _root: root,
         };
         for folders in folders {
@@ -88,13 +91,14 @@ impl Cluster {
             masters,
             memory_bytes: MIN_MEMORY_BYTES,
         };
+        let faults = Arc::<DiskFaults>::default();
+        let open = |folder| {
+            LocalDisk::open(folder)
+                .map(|real| Arc::new(FaultyDisk { real, faults: faults.clone() }) as _)
+        };
         // A crashed worker's tasks let go of its port and folders a moment after it is dropped.
         let worker = eventually("the worker starts", async || {
-            let disks = folders
-                .iter()
-                .map(|folder| LocalDisk::open(folder))
-                .collect::<Result<_, _>>()
-                .ok()?;
+            let disks = folders.iter().map(|folder| open(folder)).collect::<Result<_, _>>().ok()?;
             Worker::start(env.clone(), config.clone(), disks).await.ok()
         })
         .await;
@@ -103,6 +107,7 @@ impl Cluster {
             get(&address, "/readyz").await.starts_with("HTTP/1.0 200").then_some(())
         })
         .await;
+        self.disk_faults.insert(address.clone(), faults);
         self.folders.insert(address.clone(), folders);
         self.running.insert(address, worker);
     }
@@ -137,6 +142,15 @@ impl Cluster {
             .map(|entry| entry.unwrap().path())
             .filter(|path| path.to_str().unwrap().ends_with(suffix))
             .collect()
+    }
+
+    pub fn disk_faults(&self, worker: &Address) -> &DiskFaults {
+        &self.disk_faults[worker]
+    }
+
+    /// Another process of the same application, with the default settings.
+    pub fn client_of(&self, driver: &Client) -> Client {
+        Client::attach(self.config(), driver.run_id()).unwrap()
     }
 
     pub fn config(&self) -> Config {

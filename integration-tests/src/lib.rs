@@ -2,13 +2,15 @@
 //! Tests with separate processes and with Spark are in `processes/`.
 
 mod cluster;
+mod disk;
 mod network;
 mod workload;
 
 use std::time::Duration;
 
 pub use cluster::{Cluster, eventually};
-pub use network::HoldingNetwork;
+pub use disk::DiskFaults;
+pub use network::{HoldingNetwork, Traffic};
 pub use workload::{Workload, read_all};
 
 /// Far longer than any wait should take, even on a busy machine.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use humpyard_client::{Client, ErrorKind};
+use humpyard_client::ErrorKind;
 use humpyard_integration_tests::{Cluster, Workload, eventually, read_all};
 use humpyard_proto::rpc::{SlotState, WorkerState};
 
@@ -28,7 +28,7 @@ async fn until_empty(cluster: &Cluster) {
 async fn removed_shuffle_is_deleted_and_its_id_can_be_written_again() {
     let cluster = Cluster::start(2).await;
     let driver = cluster.client().await;
-    let executor = Client::attach(cluster.config(), driver.run_id()).unwrap();
+    let executor = cluster.client_of(&driver);
     let (stale, old) = Workload::SMALL.write(&executor).await;
     stale.commit().await.unwrap();
     Workload::SMALL.write_map(&stale, 9).await.unwrap();
@@ -54,7 +54,7 @@ async fn lease_is_renewed_while_the_driver_lives_and_ends_its_data_when_it_dies(
     Workload::SMALL.write(&dying).await.0.commit().await.unwrap();
     assert_eq!(file_count(&cluster), 4);
 
-    let executor = Client::attach(cluster.config(), dying.run_id()).unwrap();
+    let executor = cluster.client_of(&dying);
     drop(dying);
     eventually("the dead driver's files are deleted", async || {
         (file_count(&cluster) == 2).then_some(())

@@ -1,10 +1,11 @@
 //! Memory limits hold, and senders wait.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use humpyard_client::{Client, Config, MIN_MEMORY_PER_TASK, MapIndex};
-use humpyard_integration_tests::{Cluster, Workload, eventually};
+use humpyard_client::{Client, Config, Env, MIN_MEMORY_PER_TASK, MapIndex};
+use humpyard_integration_tests::{Cluster, HoldingNetwork, Traffic, Workload, eventually};
 use humpyard_worker::MIN_MEMORY_BYTES;
 
 async fn smallest_client(cluster: &Cluster, timeout: Duration) -> Client {
@@ -85,27 +86,69 @@ async fn writers_and_readers_make_progress_with_no_spare_memory() {
     let client = smallest_client(&cluster, Duration::from_secs(60)).await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     let mut idle = Vec::new();
-    while client.memory_used() < MIN_MEMORY_PER_TASK {
-        idle.push(shuffle.reader(0..10, &outputs).await.unwrap());
+    while client.memory_used() < MIN_MEMORY_PER_TASK - (1 << 20) {
+        idle.push(shuffle.writer(MapIndex(9)).await.unwrap());
     }
-    // The first readers' memory is floors, which cannot be used as spare.
+    // The first writers' memory is floors, which cannot be used as spare.
     idle.drain(..2);
     let output = Workload::SMALL.write_map(&shuffle, 4).await.unwrap();
     Workload::SMALL.check(&shuffle, &[outputs, vec![output]].concat()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn too_many_open_readers_are_refused_by_name() {
+async fn too_many_open_writers_are_refused_by_name() {
     let cluster = Cluster::start(2).await;
     let client = smallest_client(&cluster, Duration::from_millis(200)).await;
     let shuffle = client.register(Workload::SMALL.spec()).unwrap();
-    let opened = join_all((0..17).map(|_| shuffle.reader(0..1, &[]))).await;
+    let opened = join_all((0..11).map(|map| shuffle.writer(MapIndex(map)))).await;
     let refusals: Vec<_> =
-        opened.iter().filter_map(|reader| Some(reader.as_ref().err()?.to_string())).collect();
+        opened.iter().filter_map(|writer| Some(writer.as_ref().err()?.to_string())).collect();
     assert_eq!(
         refusals,
         [
             "shuffle 0: too many writers and readers are open for the client's memory limit of 16.0 MiB; raise it"
         ]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn idle_readers_give_their_memory_back_and_can_still_finish() {
+    let cluster = Cluster::start(2).await;
+    let client = smallest_client(&cluster, Duration::from_secs(60)).await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    let mut started = Vec::new();
+    for _ in 0..20 {
+        let mut reader = shuffle.reader(0..10, &outputs).await.unwrap();
+        let count = reader.next().await.unwrap().unwrap().count;
+        started.push((reader, count));
+    }
+    // Twenty floors alone are over the limit, so some readers have been made to let go.
+    for (mut reader, mut count) in started {
+        while let Some(batch) = reader.next().await.unwrap() {
+            count += batch.count;
+        }
+        assert_eq!(count, outputs.len() * Workload::SMALL.records_per_map);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pages_that_slow_readers_have_not_taken_count_against_the_workers_limit() {
+    let cluster = Cluster::start(2).await;
+    let network = Arc::new(HoldingNetwork::default());
+    let env = Env { network: network.clone(), ..Env::system() };
+    let client =
+        Client::connect(Config { env, tasks: 64, ..cluster.config() }, "slow").await.unwrap();
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    let [primary, _] = cluster.first_pair().await;
+
+    network.hold(Some(Traffic::From(primary.clone())));
+    let reads = join_all((0..100).map(|_| Workload::SMALL.check(&shuffle, &outputs)));
+    let watch = async {
+        eventually("pages are held up", async || (network.delayed_bytes() > 0).then_some(())).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        // A hundred pages of 1 MiB are wanted. A few fit in the sockets' buffers.
+        assert!(cluster.metric(&primary, "fetched_bytes_total").await < MIN_MEMORY_BYTES);
+        network.hold(None);
+    };
+    tokio::join!(reads, watch);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use humpyard_client::{Client, Config, ErrorKind, MapIndex};
-use humpyard_integration_tests::{Cluster, Workload, eventually, read_all};
+use humpyard_integration_tests::{Cluster, Traffic, Workload, eventually, read_all};
 use humpyard_proto::block::{Flags, HEADER_BYTES, Header, blocks};
 use humpyard_proto::limits::MAX_FRAME_BYTES;
 use humpyard_proto::rpc::{AllocateSlotsRequest, FetchRequest, Grant, SlotState};
@@ -23,7 +23,7 @@ async fn push_is_not_acknowledged_while_the_peer_is_held_back() {
     writer.write(3, b"one record").await.unwrap();
     let [primary, peer] = cluster.first_pair().await;
 
-    cluster.worker_network.hold(Some(&peer));
+    cluster.worker_network.hold(Some(Traffic::To(peer.clone())));
     let mut finish = tokio::spawn(writer.finish());
     eventually("the primary has the frame and has sent it on", async || {
         let taken = cluster.metric(&primary, "pushed_bytes_total").await > 0;
@@ -301,6 +301,20 @@ async fn damaged_copy_is_read_from_the_other_and_two_are_an_error() {
     assert!(
         read_all(&shuffle, 0..10, &outputs).await.unwrap_err().to_string().contains("checksum")
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn readers_go_straight_to_the_peer_after_one_has_found_the_primary_dead() {
+    let mut cluster = Cluster::start(2).await;
+    let client = cluster.client().await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    shuffle.commit().await.unwrap();
+    let [primary, _] = cluster.first_pair().await;
+    cluster.crash(&primary).await;
+    Workload::SMALL.check(&shuffle, &outputs).await;
+    cluster.restart(&primary).await;
+    Workload::SMALL.check(&shuffle, &outputs).await;
+    assert_eq!(cluster.metric(&primary, "fetched_bytes_total").await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -35,6 +35,7 @@ pub trait Disk: Send + Sync + 'static {
     fn publish(&self, from: &str, to: &str) -> io::Result<()>;
     /// Succeeds if the file is absent.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// What the worker may still write.
     fn free_bytes(&self) -> io::Result<u64>;
     fn catalogue(&self) -> &dyn Catalogue;
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use humpyard_proto::rpc::{HeartbeatRequest, RegisterWorkerRequest, WorkerLoad};
 use humpyard_proto::{ClusterId, Error, ErrorKind, Generation, GrantKey, Recovery, Result};
 use humpyard_transport::{Masters, within};
@@ -18,7 +20,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than an election, so that a change of leader is not reported as an outage.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// A disk that does not say its free space in this time counts as full.
-const DISK_TIMEOUT: Duration = Duration::from_secs(1);
+const DISK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Heartbeat {
     pub masters: Masters,
@@ -94,19 +96,19 @@ impl Heartbeat {
 
     async fn measure(&self) -> (WorkerLoad, Inventory) {
         let Parts { store, budget, .. } = &*self.parts;
-        let mut free_bytes = Vec::new();
-        for volume in store.volumes() {
+        let free_bytes = join_all(store.volumes().iter().map(|volume| {
             let disk = volume.disk.clone();
             let free = disk::run(&volume.disk, Lane::Other, move || {
                 disk.free_bytes().map_err(Error::internal)
             });
-            free_bytes.push(within(DISK_TIMEOUT, "free space", free).await.unwrap_or(0));
-        }
+            within(DISK_TIMEOUT, "free space", free).map(|free| free.unwrap_or(0))
+        }))
+        .await;
         let inventory = store.take_inventory(&free_bytes);
         let load = WorkerLoad {
             memory_used_bytes: budget.used_bytes(),
             memory_limit_bytes: budget.limit_bytes(),
-            disk_free_bytes: free_bytes.iter().sum(),
+            disk_free_bytes: inventory.room_bytes,
             stored_bytes: inventory.stored_bytes,
         };
         (load, inventory)

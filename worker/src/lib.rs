@@ -15,16 +15,15 @@ mod parts;
 mod service;
 mod slot;
 mod store;
+mod volume;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_proto::rpc::Holder;
-use humpyard_proto::rpc::worker_server::WorkerServer;
 use humpyard_proto::{BootId, Error, Result};
 use humpyard_serving::{Port, Tasks};
 use humpyard_transport::{Address, Connections, Env, Masters};
-use tonic::service::Routes;
 use tracing::{info, warn};
 
 use crate::budget::Budget;
@@ -82,7 +81,7 @@ impl Worker {
                 tasks.spawn_vital(flusher::run(volume.clone(), parts.budget.clone()));
             }
         }
-        let grpc = Routes::new(WorkerServer::new(service::Service(parts.clone())));
+        let grpc = service::routes(parts.clone());
         port.serve(&tasks, grpc, parts.clone());
         tasks.spawn_vital(Heartbeat { masters, identity, parts: parts.clone() }.run());
         info!(%address, %boot, "worker started");

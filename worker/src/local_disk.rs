@@ -12,6 +12,9 @@ use tracing::warn;
 
 use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
 
+/// A twentieth of a disk, up to this, is left free for others who write to it between two
+/// measurements.
+const MAX_RESERVE_BYTES: u64 = 2 << 30;
 const CATALOGUE_CACHE_BYTES: u64 = 1 << 20;
 
 pub struct LocalDisk {
@@ -99,7 +102,8 @@ impl Disk for LocalDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        fs4::available_space(&self.folder)
+        let space = fs4::statvfs(&self.folder)?;
+        Ok(space.available_space().saturating_sub(MAX_RESERVE_BYTES.min(space.total_space() / 20)))
     }
 
     fn catalogue(&self) -> &dyn Catalogue {

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::http;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use http_body_util::BodyExt;
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
-use humpyard_proto::rpc::worker_server::Worker;
+use humpyard_proto::rpc::worker_server::{Worker, WorkerServer};
 use humpyard_proto::rpc::{
     CommitCopyReply, CommitCopyRequest, CopyState, Empty, FetchReply, FetchRequest, PushRequest,
 };
 use humpyard_proto::{Error, Result, SlotKey, required};
 use humpyard_transport::{Hop, within};
+use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::budget::Permit;
@@ -24,7 +28,12 @@ const SENDER_TIMEOUT: Duration = Duration::from_secs(20);
 
 type Acknowledgement = BoxStream<'static, Result<Empty, Status>>;
 
-pub struct Service(pub Arc<Parts>);
+pub fn routes(parts: Arc<Parts>) -> Routes {
+    let grpc = Routes::new(WorkerServer::new(Service(parts))).into_axum_router();
+    grpc.layer(axum::middleware::map_response(charge_body)).into()
+}
+
+struct Service(Arc<Parts>);
 
 impl Service {
     async fn receive(
@@ -59,7 +68,7 @@ impl Service {
         })
     }
 
-    async fn read(&self, request: FetchRequest) -> Result<FetchReply> {
+    async fn read(&self, request: FetchRequest) -> Result<Response<FetchReply>> {
         let Parts { store, budget, metrics, .. } = &*self.0;
         let query = Query {
             partitions: required(request.partitions, "partitions")?.into(),
@@ -78,9 +87,11 @@ impl Service {
             slot.flush().await?;
         }
         let permit = budget.fetch(query.max_bytes).await;
-        let (FetchReply { blocks, next }, _permit) = slot.read(query, permit).await?;
-        metrics.fetched(blocks.len());
-        Ok(FetchReply { blocks: Bytes::from_owner(Page { blocks, _permit }), next })
+        let (page, permit) = slot.read(query, permit).await?;
+        metrics.fetched(page.blocks.len());
+        let mut response = Response::new(page);
+        response.extensions_mut().insert(Arc::new(permit));
+        Ok(response)
     }
 }
 
@@ -89,15 +100,22 @@ async fn next_message(requests: &mut Streaming<PushRequest>) -> Result<PushReque
     message.ok_or_else(|| Error::unavailable("the push ended early"))
 }
 
-/// Keeps a page's memory reserved until the transport has taken it.
-struct Page {
-    blocks: Bytes,
-    _permit: Permit,
+/// Ties a page's permit to its encoded bytes, which live until the socket has taken them. tonic
+/// drops the message itself at once, and slow readers would then hold memory that nothing counts.
+async fn charge_body(mut response: http::Response<Body>) -> http::Response<Body> {
+    let Some(permit) = response.extensions_mut().remove::<Arc<Permit>>() else { return response };
+    let charge = move |bytes| Bytes::from_owner(Charged { bytes, _permit: permit.clone() });
+    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&charge))))
 }
 
-impl AsRef<[u8]> for Page {
+struct Charged {
+    bytes: Bytes,
+    _permit: Arc<Permit>,
+}
+
+impl AsRef<[u8]> for Charged {
     fn as_ref(&self) -> &[u8] {
-        &self.blocks
+        &self.bytes
     }
 }
 
@@ -121,6 +139,6 @@ impl Worker for Service {
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchReply> {
-        Ok(Response::new(self.read(request.into_inner()).await?))
+        Ok(self.read(request.into_inner()).await?)
     }
 }

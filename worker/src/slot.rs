@@ -14,7 +14,7 @@ use tracing::{error, warn};
 use crate::budget::Permit;
 use crate::disk::{self, DiskFile, Lane};
 use crate::file::{self, Manifest, Query, Run};
-use crate::flusher::Volume;
+use crate::volume::Volume;
 
 /// Keeps offsets within a run to 32 bits, and frees memory in steps during a long flush.
 const MAX_RUN_BYTES: usize = 1 << 30;
@@ -113,6 +113,7 @@ impl Slot {
     pub fn append(self: &Arc<Self>, frame: Frame) -> Result<()> {
         let mut state = self.state.lock();
         self.refuse_unless_open(&state)?;
+        self.volume.claim((frame.bytes.len() + frame.blocks * file::ENTRY_BYTES) as u64)?;
         state.buffered_bytes += frame.bytes.len();
         state.accepted_bytes += frame.bytes.len() as u64;
         state.frames.push_back(frame);
@@ -215,6 +216,7 @@ impl Slot {
         change(self).map_err(|cause| {
             let error = disk::failure(&*self.volume.disk, &file::open_name(self.key), cause);
             error!(slot = %self.key, %error, "a copy is lost");
+            self.volume.write_failed();
             self.discard(error.clone());
             error
         })

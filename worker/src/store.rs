@@ -15,10 +15,10 @@ use tracing::warn;
 
 use crate::disk::Disk;
 use crate::file::{self, Manifest};
-use crate::flusher::Volume;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::slot::Slot;
+use crate::volume::Volume;
 
 /// How long pushes to a removed generation are refused. A later straggler's data lasts until the
 /// next heartbeat, and no reader can name it.
@@ -28,8 +28,6 @@ const REMEMBER_REMOVAL: Duration = Duration::from_secs(600);
 struct Index {
     slots: BTreeMap<SlotKey, Arc<Slot>>,
     removed: HashMap<Generation, Instant>,
-    /// For each volume: its free bytes when last measured, and its slots that are still growing.
-    room: Vec<(u64, u64)>,
 }
 
 pub struct Store {
@@ -43,6 +41,7 @@ pub struct Inventory {
     pub generations: Vec<u64>,
     pub growing: Vec<SlotSize>,
     pub stored_bytes: u64,
+    pub room_bytes: u64,
 }
 
 impl Store {
@@ -51,7 +50,7 @@ impl Store {
     pub fn recover(disks: &[Arc<dyn Disk>], metrics: Arc<Metrics>) -> Result<Self> {
         let volumes: Vec<_> =
             disks.iter().map(|disk| Volume::new(disk.clone(), metrics.clone())).collect();
-        let mut index = Index { room: vec![(0, 0); volumes.len()], ..Index::default() };
+        let mut index = Index::default();
         for volume in &volumes {
             recover_volume(volume, &mut index)
                 .map_err(|cause| unusable_folder(volume.disk.folder(), cause))?;
@@ -74,11 +73,9 @@ impl Store {
         if let Some(slot) = index.find(key)? {
             return Ok(slot);
         }
-        let choices = self.volumes.iter().zip(&mut index.room);
-        let roomiest =
-            choices.max_by_key(|(_, (free, growing))| free.saturating_add(1 << 20) / (growing + 1));
-        let (volume, (_, growing)) = roomiest.expect("a worker has at least one disk");
-        *growing += 1;
+        let roomiest = self.volumes.iter().max_by_key(|volume| volume.room_for_a_slot());
+        let volume = roomiest.expect("a worker has at least one disk");
+        volume.slot_opened();
         Ok(index.slots.entry(key).or_insert(Slot::open(key, volume.clone())).clone())
     }
 
@@ -95,7 +92,7 @@ impl Store {
     pub fn take_inventory(&self, free_bytes: &[u64]) -> Inventory {
         let mut index = self.index.lock();
         index.removed.retain(|_, at| at.elapsed() < REMEMBER_REMOVAL);
-        let mut room: Vec<_> = free_bytes.iter().map(|free| (*free, 0)).collect();
+        let mut filling = vec![(0, 0); self.volumes.len()];
         let mut inventory = Inventory::default();
         for (key, slot) in &index.slots {
             let (generation, bytes) = (key.generation.0, slot.accepted_bytes());
@@ -105,11 +102,16 @@ impl Store {
                 inventory.growing.push(SlotSize { generation, slot: key.slot.0, bytes });
                 let on_volume =
                     self.volumes.iter().position(|volume| Arc::ptr_eq(volume, slot.volume()));
-                room[on_volume.expect("slots are on this store's volumes")].1 += 1;
+                let (buffered, slots) =
+                    &mut filling[on_volume.expect("slots are on this store's volumes")];
+                (*buffered, *slots) = (*buffered + slot.buffered_bytes() as u64, *slots + 1);
             }
         }
         inventory.generations.dedup();
-        index.room = room;
+        for ((volume, free), (buffered, slots)) in self.volumes.iter().zip(free_bytes).zip(filling)
+        {
+            inventory.room_bytes += volume.measured(*free, buffered, slots);
+        }
         self.volumes[0].metrics.holding(index.slots.len(), inventory.stored_bytes);
         inventory
     }

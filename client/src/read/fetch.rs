@@ -62,13 +62,16 @@ impl Fetcher {
 
     /// Copies differ in their runs, so the next copy is read from the start.
     async fn fetch_slot(&self, id: u32, output: &Output) -> Result<()> {
+        let session = &self.slots.session;
         let mut table = self.table.clone();
         let mut backoff = None;
         loop {
             let slot = required(table.slots.get(id as usize), "slot")?;
             let mut copies: Vec<&rpc::Copy> = slot.copies.iter().collect();
             copies.rotate_left(self.first_copy % slot.copies.len().max(1));
-            copies.sort_by_key(|copy| copy.state() == CopyState::Lost);
+            copies.sort_by_cached_key(|copy| {
+                (copy.state() == CopyState::Lost, session.suspects(&copy.address))
+            });
             let mut failures = Vec::new();
             for copy in copies {
                 let Err(error) = self.fetch_copy(id, &copy.address.parse()?, output).await else {
@@ -77,12 +80,14 @@ impl Fetcher {
                 if backoff.is_none() {
                     warn!(shuffle = %self.slots.spec.id, slot = id, %error, "cannot read a copy");
                 }
+                if error.recovery() == Recovery::Retry {
+                    session.suspect(&copy.address);
+                }
                 failures.push(error);
             }
             let hopeful = slot.state() != SlotState::Lost
                 && failures.iter().any(|e| e.recovery() == Recovery::Retry);
-            let backoff =
-                backoff.get_or_insert_with(|| Backoff::new(self.slots.session.config.timeout));
+            let backoff = backoff.get_or_insert_with(|| Backoff::new(session.config.timeout));
             if !hopeful || !backoff.pause().await {
                 let causes = failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; ");
                 return Err(Error::new(

@@ -2,9 +2,9 @@
 
 mod assembler;
 mod fetch;
+mod intake;
 mod ledger;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,16 @@ use humpyard_proto::block::Block;
 use humpyard_proto::limits::MAX_COPIES;
 use humpyard_proto::rpc::{Slot, SlotState};
 use humpyard_proto::{Error, ErrorKind, Result};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use self::assembler::Assembler;
 pub use self::assembler::Batch;
 use self::fetch::{Fetcher, Page, Pass};
+use self::intake::Intake;
 pub use self::ledger::ReadPlan;
 use self::ledger::{Ledger, Verdict};
-use crate::pool::{Permit, READER_FLOOR_BYTES};
+use crate::pool::READER_FLOOR_BYTES;
 use crate::slots::Slots;
 
 /// What a reader has done so far.
@@ -34,39 +36,30 @@ pub struct ReadStats {
     pub waited: Duration,
 }
 
-/// Delivers exactly the records of the planned attempts, or an error. Its memory is freed when it
-/// is dropped.
+/// Delivers exactly the records of the planned attempts, or an error.
 pub struct Reader {
     slots: Arc<Slots>,
     ledger: Ledger,
     assembler: Assembler,
     /// `None` if there is nothing to read.
     fetcher: Option<Fetcher>,
-    pass: Option<Pass>,
-    /// Passes in a row that delivered nothing.
-    fruitless_passes: u32,
-    /// Unread blocks; the top is read first.
-    pages: Vec<Page>,
-    /// Blocks that overtook another, by stream and sequence number.
-    early: BTreeMap<(usize, u32), Page>,
+    /// Empty until the first call, and after the pool has taken it back.
+    intake: Arc<Mutex<Option<Intake>>>,
     stats: ReadStats,
     broken: Option<Error>,
-    _floor: Permit,
 }
 
 impl Reader {
     pub(crate) async fn open(slots: Arc<Slots>, plan: ReadPlan) -> Result<Self> {
         let ledger = Ledger::new(plan)?;
+        let intake = Arc::new(Mutex::new(None::<Intake>));
+        slots.session.pool.lend_to(Arc::downgrade(&intake) as _);
         Ok(Self {
             fetcher: fetcher(&slots, &ledger).await?,
-            _floor: slots.session.pool.floor(READER_FLOOR_BYTES).await?,
             slots,
             ledger,
             assembler: Assembler::default(),
-            pass: None,
-            fruitless_passes: 0,
-            pages: Vec::new(),
-            early: BTreeMap::new(),
+            intake,
             stats: ReadStats::default(),
             broken: None,
         })
@@ -91,31 +84,42 @@ impl Reader {
     }
 
     async fn fill(&mut self) -> Result<()> {
-        loop {
-            while self.take_block()? {}
-            if self.assembler.batch().is_some() || self.ledger.is_complete() {
-                return Ok(());
-            }
-            let pass = match &mut self.pass {
-                Some(pass) => pass,
-                None => {
-                    let pass = self.start_pass()?;
-                    self.pass.insert(pass)
-                }
+        let mut held = self.intake.clone().lock_owned().await;
+        while self.assembler.batch().is_none() && !self.ledger.is_complete() {
+            let intake = match &mut *held {
+                Some(intake) => intake,
+                None => held
+                    .insert(Intake::new(self.slots.session.pool.floor(READER_FLOOR_BYTES).await?)),
             };
-            let started = Instant::now();
-            let page = pass.pages.recv().await;
-            self.stats.waited += started.elapsed();
-            match page {
-                Some(page) => self.pages.push(page?),
-                None => self.pass = None,
+            if intake.pages.is_empty() {
+                self.receive(intake).await?;
             }
+            while self.take_block(intake)? {}
+            intake.last_used = Instant::now();
         }
+        held.take_if(|_| self.ledger.is_complete());
+        Ok(())
+    }
+
+    /// Waits for the next page, or the end of a pass.
+    async fn receive(&mut self, intake: &mut Intake) -> Result<()> {
+        let pass = match &mut intake.pass {
+            Some(pass) => pass,
+            None => intake.pass.insert(self.start_pass(&mut intake.fruitless_passes)?),
+        };
+        let started = Instant::now();
+        let page = pass.pages.recv().await;
+        self.stats.waited += started.elapsed();
+        match page {
+            Some(page) => intake.pages.push(page?),
+            None => intake.pass = None,
+        }
+        Ok(())
     }
 
     /// Deals with one block. Returns false when there is none, or the batch must go out first.
-    fn take_block(&mut self) -> Result<bool> {
-        let Some(page) = self.pages.last_mut() else { return Ok(false) };
+    fn take_block(&mut self, intake: &mut Intake) -> Result<bool> {
+        let Some(page) = intake.pages.last_mut() else { return Ok(false) };
         let block = Block::parse(&page.blocks)?;
         let (header, length) = (block.header, block.bytes.len());
         let mut successor = None;
@@ -126,35 +130,35 @@ impl Reader {
                     return Ok(false);
                 }
                 self.ledger.advance(stream, &header)?;
-                self.fruitless_passes = 0;
+                intake.fruitless_passes = 0;
                 self.stats.bytes += length as u64;
                 self.stats.streams += u64::from(header.flags.last);
-                successor = self.early.remove(&(stream, header.sequence.wrapping_add(1)));
+                successor = intake.early.remove(&(stream, header.sequence.wrapping_add(1)));
             }
             // With no memory to keep it in, the block is left for another pass.
             Verdict::Early(stream) => {
                 if let Some(_permit) = self.slots.session.pool.try_spare(length + size_of::<Page>())
                 {
                     let blocks = Bytes::copy_from_slice(block.bytes);
-                    self.early.insert((stream, header.sequence), Page { blocks, _permit });
+                    intake.early.insert((stream, header.sequence), Page { blocks, _permit });
                 }
             }
         }
         page.blocks.advance(length);
-        self.pages.pop_if(|page| page.blocks.is_empty());
-        self.pages.extend(successor);
+        intake.pages.pop_if(|page| page.blocks.is_empty());
+        intake.pages.extend(successor);
         Ok(true)
     }
 
     /// The first pass reads the primaries. Any other is for the gaps, and changes copies.
-    fn start_pass(&mut self) -> Result<Pass> {
+    fn start_pass(&mut self, fruitless_passes: &mut u32) -> Result<Pass> {
         let gaps = self.ledger.gaps().next().zip(self.ledger.gaps().next_back());
         let (Some(fetcher), Some(((map, partition, sequence), (last_map, ..)))) =
             (&mut self.fetcher, gaps)
         else {
             return Err(Error::internal("an incomplete read has no gap"));
         };
-        if self.fruitless_passes >= MAX_COPIES {
+        if *fruitless_passes >= MAX_COPIES {
             let slots = fetcher.slot_ids.iter().map(|id| &fetcher.table.slots[*id as usize]);
             let workers: Vec<_> =
                 slots.flat_map(|slot| &slot.copies).map(|copy| &*copy.address).collect();
@@ -169,7 +173,7 @@ impl Reader {
         fetcher.maps = map..last_map.saturating_add(1);
         let pass = fetcher.clone().start();
         fetcher.first_copy += 1;
-        self.fruitless_passes += 1;
+        *fruitless_passes += 1;
         Ok(pass)
     }
 }

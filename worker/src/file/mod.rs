@@ -17,6 +17,7 @@ mod write;
 
 use humpyard_proto::SlotKey;
 
+pub use self::directory::ENTRY_BYTES;
 pub use self::manifest::{Manifest, Run};
 pub use self::read::{Query, read_page};
 pub use self::write::{SORT_BYTES_PER_BLOCK, write_run};

@@ -1,0 +1,60 @@
+//! A disk that fills or fails costs no acknowledged block.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use humpyard_client::{Client, Config};
+use humpyard_integration_tests::{Cluster, Workload, eventually};
+use humpyard_proto::rpc::SlotState;
+
+async fn until_free_is_at_most(cluster: &Cluster, workers: usize, bytes: u64) {
+    eventually("the master knows the free space", async || {
+        let loads = cluster.report().await.workers.into_iter().filter_map(|worker| worker.load);
+        (loads.filter(|load| load.disk_free_bytes <= bytes).count() == workers).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn full_disks_refuse_pushes_and_keep_what_they_acknowledged() {
+    const CAPACITY: u64 = 6 << 20;
+    let cluster = Cluster::start(2).await;
+    for worker in cluster.workers() {
+        cluster.disk_faults(&worker).capacity.store(CAPACITY, Ordering::Relaxed);
+    }
+    until_free_is_at_most(&cluster, 2, 2 * CAPACITY).await;
+    let config = Config { timeout: Duration::from_secs(3), ..cluster.config() };
+    let client = Client::connect(config, "too large").await.unwrap();
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+
+    let large = Workload { records_per_map: 200_000, ..Workload::SMALL };
+    let error = large.write_map(&shuffle, 4).await.unwrap_err().to_string();
+    assert!(error.contains("worker 127.0.0.1") && error.ends_with("is full"), "{error}");
+    cluster.client_of(&client).register(Workload::SMALL.spec()).unwrap().commit().await.unwrap();
+    assert!(cluster.total("flushed_bytes_total").await <= 4 * CAPACITY);
+    Workload::SMALL.check(&shuffle, &outputs).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unwritable_disk_loses_its_copy_and_gets_no_more_slots() {
+    let cluster = Cluster::start(2).await;
+    let client = cluster.client().await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    let [primary, _] = cluster.first_pair().await;
+    cluster.disk_faults(&primary).read_only.store(true, Ordering::Relaxed);
+    shuffle.commit().await.unwrap();
+    assert_eq!(cluster.slots().await[0].state(), SlotState::Degraded);
+    Workload::SMALL.check(&shuffle, &outputs).await;
+
+    // Only the disk that failed is known to be bad, so the worker's other one takes every slot.
+    cluster.disk_faults(&primary).read_only.store(false, Ordering::Relaxed);
+    let others = futures_util::future::join_all((0..4).map(|_| cluster.client())).await;
+    for client in &others {
+        Workload::SMALL.write(client).await;
+    }
+    for client in &others {
+        client.register(Workload::SMALL.spec()).unwrap().commit().await.unwrap();
+    }
+    let files = cluster.files(&primary, ".slot");
+    assert_eq!(files.iter().filter(|file| file.parent() == files[0].parent()).count(), 4);
+}
