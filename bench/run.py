@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spark", nargs="+", choices=SPARK_VERSIONS, default=SPARK_VERSIONS)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
     options = parser.parse_args()
     chosen = [job for job in jobs.JOBS if job.name in options.jobs]
     if any(job.reads_lineitem for job in chosen):

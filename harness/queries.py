@@ -17,7 +17,11 @@ def digest(frame: DataFrame, by_partition: bool = True) -> tuple[int, ...]:
     columns = [f.spark_partition_id()] if by_partition else []
     hashes = frame.select(f.xxhash64(*columns, *frame.columns).alias("hash"))
     # Halves of a hash add up without overflow.
-    return tuple(hashes.selectExpr("count(*)", "sum(shiftright(hash, 32))", "sum(hash & 4294967295)").head(1)[0])
+    return tuple(
+        hashes.selectExpr("count(*)", "sum(shiftright(hash, 32))", "sum(hash & 4294967295)").head(
+            1
+        )[0]
+    )
 
 
 def shipping_priority(spark: SparkSession, data: Path) -> list[tuple[Any, ...]]:

@@ -49,10 +49,13 @@ impl Leader {
 
     /// Demotes silent workers, ends expired leases and resumes unfinished commits. Never returns.
     pub async fn keep_house(self: Arc<Self>) -> Error {
-        let mut last_round = Instant::now();
+        let (mut last_round, mut was_leading) = (Instant::now(), false);
         loop {
             sleep(ROUND).await;
             let leading = self.replica.confirm_leadership().await.is_ok();
+            if std::mem::replace(&mut was_leading, leading) != leading {
+                info!("this master {}", if leading { "leads" } else { "no longer leads" });
+            }
             let now = Instant::now();
             if std::mem::replace(&mut last_round, now) + STALL < now || !leading {
                 self.liveness.lock().restart_timers();
