@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_proto::limits::MAX_LABEL_BYTES;
-use humpyard_proto::rpc::{AppRequest, Lease, RegisterAppRequest};
-use humpyard_proto::{ErrorKind, Result, RunId};
+use humpyard_proto::rpc::{AppRequest, GetSlotsRequest, Lease, RegisterAppRequest, SlotTable};
+use humpyard_proto::{ErrorKind, Generation, Result, RunId, SlotKey};
 use humpyard_transport::{Backoff, Connections, MasterStub, Masters};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -15,14 +15,16 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
 use crate::pool::Pool;
-use crate::{Config, Shuffle, ShuffleSpec};
+use crate::{Config, Loss, Losses, Shuffle, ShuffleSpec};
 
 /// How long the start and end of an application wait for the cluster: enough for an election or
 /// for workers that were started with it, and little enough to report a wrong address promptly.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
 /// How long readers prefer the other copy after a worker has failed to answer.
 const SUSPICION: Duration = Duration::from_secs(60);
 const RENEWALS_PER_LEASE: u64 = 8;
+/// Renewals bring news of lost slots, so they come more often than a long lease needs.
+const LONGEST_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One process's handle on an application. Its writers and readers share its memory limit and its
 /// connections. Use it inside a tokio runtime.
@@ -38,6 +40,7 @@ pub(crate) struct Session {
     pub masters: Masters,
     pub connections: Arc<Connections>,
     pub pool: Pool,
+    pub declared_loss: Mutex<Loss>,
     /// When each worker, by address, last failed to answer a fetch.
     unanswered: Mutex<HashMap<String, Instant>>,
     background: Mutex<JoinSet<()>>,
@@ -53,9 +56,15 @@ impl Session {
             run,
             masters,
             connections,
+            declared_loss: Mutex::default(),
             unanswered: Mutex::default(),
             background: Mutex::default(),
         })
+    }
+
+    pub async fn get_slots(&self, generation: Generation, patience: Duration) -> Result<SlotTable> {
+        let request = GetSlotsRequest { run: self.run.0, generation: generation.0 };
+        self.masters.call(patience, request, async |mut m, q| m.get_slots(q).await).await
     }
 
     /// Spares the process's other readers the wait for a dead worker.
@@ -114,6 +123,11 @@ impl Client {
         Shuffle::new(self.session.clone(), spec)
     }
 
+    /// Tells which maps must run again.
+    pub fn losses(&self) -> Losses {
+        Losses(self.session.clone())
+    }
+
     /// The bytes that writers and readers hold now under the memory limit.
     pub fn memory_used(&self) -> u64 {
         self.session.pool.used_bytes() as u64
@@ -143,11 +157,15 @@ impl Drop for Client {
 async fn renew(session: Arc<Session>, mut lease: Lease) {
     loop {
         let interval = Duration::from_millis(lease.duration_ms / RENEWALS_PER_LEASE);
-        sleep(interval).await;
+        sleep(interval.min(LONGEST_RENEWAL_INTERVAL)).await;
         let request = AppRequest { run: lease.run };
         match session.masters.call(interval, request, async |mut m, q| m.renew_lease(q).await).await
         {
-            Ok(renewed) => lease = renewed,
+            Ok(renewed) => {
+                lease = renewed;
+                let lost = lease.lost.iter().map(|name| SlotKey::new(name.generation, name.slot));
+                *session.declared_loss.lock() = Loss(lost.collect());
+            }
             Err(error) if error.kind() == ErrorKind::LeaseExpired => return error!("{error}"),
             Err(error) => warn!(%error, "cannot renew the application's lease"),
         }

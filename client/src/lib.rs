@@ -8,7 +8,8 @@
 //! 5. Each reduce task hands the winning outputs to [`Shuffle::reader`], and gets exactly their
 //!    records or an error.
 //!
-//! The caller picks the winners, so retried and speculative map attempts need no other care.
+//! The caller picks the winners, so retried and speculative map attempts need no other care. When
+//! a read fails with [`Recovery::Recompute`], [`Reader::loss`] and [`Losses`] say which maps to run.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/word_count.rs")]
@@ -18,6 +19,7 @@
 mod client;
 mod codec;
 mod config;
+mod loss;
 mod pool;
 mod read;
 mod receipt;
@@ -32,6 +34,7 @@ pub use humpyard_transport::{Address, Env};
 pub use crate::client::Client;
 pub use crate::codec::Codec;
 pub use crate::config::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
+pub use crate::loss::{Loss, Losses};
 pub use crate::read::{Batch, ReadPlan, ReadStats, Reader};
 pub use crate::receipt::{MapOutput, Receipt};
 pub use crate::shuffle::{Shuffle, ShuffleSpec};

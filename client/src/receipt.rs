@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use humpyard_proto::{Error, MapIndex, Result};
+use humpyard_proto::{Error, MapIndex, Result, SlotKey};
 use prost::Message;
 
 /// The result of one map attempt.
@@ -38,6 +38,10 @@ impl Receipt {
     /// The map task that this was an attempt at.
     pub fn map(&self) -> MapIndex {
         MapIndex(self.map)
+    }
+
+    pub(crate) fn slot_keys(&self) -> impl Iterator<Item = SlotKey> {
+        self.slots.iter().map(|slot| SlotKey::new(self.generation, *slot))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_proto::rpc::{
-    AllocateSlotsRequest, CommitFilesRequest, GetSlotsRequest, ReplaceSlotRequest, Slot, SlotTable,
+    AllocateSlotsRequest, CommitFilesRequest, ReplaceSlotRequest, Slot, SlotTable,
 };
 use humpyard_proto::{Error, Generation, Result, SlotKey};
 use humpyard_transport::Backoff;
@@ -81,9 +81,7 @@ impl Slots {
         generation: Generation,
         good: impl Fn(&SlotTable) -> bool,
     ) -> Result<Arc<SlotTable>> {
-        let Session { masters, run, .. } = &*self.session;
-        let request = GetSlotsRequest { run: run.0, generation: generation.0 };
-        let ask = |patience| masters.call(patience, request, async |mut m, q| m.get_slots(q).await);
+        let ask = |patience| self.session.get_slots(generation, patience);
         self.cached_or(|table| table.generation == generation.0 && good(table), ask).await
     }
 

@@ -152,3 +152,36 @@ async fn pages_that_slow_readers_have_not_taken_count_against_the_workers_limit(
     };
     tokio::join!(reads, watch);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn interleaved_large_records_are_put_off_and_fetched_at_most_twice() {
+    let cluster = Cluster::start(2).await;
+    let client = smallest_client(&cluster, Duration::from_secs(60)).await;
+    let record_bytes = 20 << 20;
+    let workload = Workload {
+        maps: 6,
+        partitions: 2,
+        records_per_map: 1,
+        record_bytes: record_bytes..record_bytes + 1,
+    };
+    let roomy = Client::attach(Config { tasks: 6, ..cluster.config() }, client.run_id()).unwrap();
+    let (_, outputs) = workload.write(&roomy).await;
+    let stored: u64 = outputs.iter().flat_map(|output| &output.sizes).sum();
+
+    workload.check(&client.register(workload.spec()).unwrap(), &outputs).await;
+    let fetched = cluster.total("fetched_bytes_total").await;
+    assert!(fetched > stored, "no record was put off");
+    assert!(fetched < 2 * stored);
+    eventually("its memory is returned", async || (client.memory_used() == 0).then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn record_past_the_limit_is_refused_before_any_of_it_is_sent() {
+    let cluster = Cluster::start(2).await;
+    let shuffle = cluster.client().await.register(Workload::SMALL.spec()).unwrap();
+    let mut writer = shuffle.writer(MapIndex(0)).await.unwrap();
+    let error = writer.write(0, &vec![0; 1 << 31]).await.unwrap_err();
+    assert!(error.to_string().ends_with("has 2147483648 bytes, and may have at most 2147483631"));
+    assert!(writer.finish().await.is_err());
+    assert_eq!(cluster.total("pushed_bytes_total").await, 0);
+}

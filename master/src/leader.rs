@@ -160,13 +160,17 @@ impl Leader {
     }
 
     pub async fn renew_lease(&self, run: RunId) -> Result<rpc::Lease> {
-        self.replica.read(|cluster| cluster.app(run).map(drop)).await?;
-        Ok(self.extend_lease(run))
+        let lost = self.replica.read(|cluster| report::lost_slots(cluster, run)).await?;
+        Ok(rpc::Lease { lost, ..self.extend_lease(run) })
     }
 
     fn extend_lease(&self, run: RunId) -> rpc::Lease {
         self.liveness.lock().heard_app(run, Instant::now());
-        rpc::Lease { run: run.0, duration_ms: self.config.lease.as_millis() as u64 }
+        rpc::Lease {
+            run: run.0,
+            duration_ms: self.config.lease.as_millis() as u64,
+            lost: Vec::new(),
+        }
     }
 
     pub async fn remove_app(&self, run: RunId) -> Result<()> {

@@ -36,6 +36,15 @@ pub fn granted_table(
     Ok(table)
 }
 
+pub fn lost_slots(cluster: &Cluster, run: RunId) -> Result<Vec<rpc::SlotName>> {
+    let lost = cluster.app(run)?.shuffles.values().flat_map(|generation| {
+        let slots = (0..).zip(&cluster.shuffles[generation].slots);
+        let lost = slots.filter(|(_, slot)| slot.is_lost());
+        lost.map(|(slot, _)| rpc::SlotName { generation: generation.0, slot })
+    });
+    Ok(lost.collect())
+}
+
 fn table(
     cluster: &Cluster,
     generation: Generation,

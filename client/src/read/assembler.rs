@@ -1,12 +1,11 @@
-//! Decodes blocks into batches of records, and joins the pieces of large ones.
-
-use std::collections::BTreeMap;
+//! Decodes blocks into batches of records.
 
 use humpyard_proto::block::Block;
-use humpyard_proto::limits::MAX_RECORD_BYTES;
 use humpyard_proto::{Error, Result};
 
+use super::pieces::Pieces;
 use crate::codec::Decoder;
+use crate::pool::Pool;
 use crate::records::{self, PREFIX_BYTES};
 
 /// A batch takes no further block that would make it longer than this.
@@ -35,6 +34,14 @@ impl<'a> Batch<'a> {
     }
 }
 
+pub enum Added {
+    Yes,
+    /// The batch must go out first.
+    AfterBatch,
+    /// There is no memory for it in this pass.
+    PutOff,
+}
+
 #[derive(Default)]
 pub struct Assembler {
     decoder: Decoder,
@@ -45,8 +52,7 @@ pub struct Assembler {
     partition: u32,
     /// A joined record, which is a batch by itself.
     large: Option<Vec<u8>>,
-    /// By stream: the start of a record whose last piece is still to come.
-    unfinished: BTreeMap<usize, Vec<u8>>,
+    pub pieces: Pieces,
 }
 
 impl Assembler {
@@ -59,20 +65,23 @@ impl Assembler {
         (self.filled, self.count, self.large) = (0, 0, None);
     }
 
-    /// Takes the next block of `stream`, or returns false if the batch must go out first.
-    pub fn add(&mut self, stream: usize, block: &Block) -> Result<bool> {
+    /// Takes the next block of `stream`.
+    pub fn add(&mut self, stream: usize, block: &Block, pool: &Pool) -> Result<Added> {
         let header = &block.header;
         if header.flags.encrypted {
             return Err(Error::invalid("a block is encrypted, and this client cannot decrypt"));
         }
-        let is_piece = header.flags.continues || self.unfinished.contains_key(&stream);
+        let is_piece = self.pieces.is_piece(stream, header);
         let end = self.filled + header.raw_bytes;
         let joins = !is_piece
             && self.large.is_none()
             && header.partition == self.partition
             && end <= BATCH_BYTES;
         if self.count > 0 && !joins {
-            return Ok(false);
+            return Ok(Added::AfterBatch);
+        }
+        if is_piece && !self.pieces.reserve(stream, header, pool) {
+            return Ok(Added::PutOff);
         }
         if self.buffer.len() < end {
             self.buffer.resize(end, 0);
@@ -82,23 +91,12 @@ impl Assembler {
         let count = records::count(raw).filter(|count| *count == 1 || !is_piece);
         let count = count.ok_or_else(|| Error::corrupt("a block does not hold whole records"))?;
         self.partition = header.partition;
-        if !is_piece {
-            (self.filled, self.count) = (end, self.count + count);
-            return Ok(true);
-        }
-
-        let mut record = self.unfinished.remove(&stream).unwrap_or_else(|| vec![0; PREFIX_BYTES]);
-        record.extend_from_slice(&raw[PREFIX_BYTES..]);
-        let length = record.len() - PREFIX_BYTES;
-        if length > MAX_RECORD_BYTES {
-            return Err(Error::corrupt(format!("a record has over {MAX_RECORD_BYTES} bytes")));
-        }
-        if header.flags.continues {
-            self.unfinished.insert(stream, record);
+        if is_piece {
+            self.large = self.pieces.add(stream, &raw[PREFIX_BYTES..], !header.flags.continues)?;
+            self.count = usize::from(self.large.is_some());
         } else {
-            record[..PREFIX_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
-            (self.large, self.count) = (Some(record), 1);
+            (self.filled, self.count) = (end, self.count + count);
         }
-        Ok(true)
+        Ok(Added::Yes)
     }
 }

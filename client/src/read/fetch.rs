@@ -27,9 +27,14 @@ pub struct Page {
     pub _permit: Permit,
 }
 
+pub struct Failure {
+    pub slot: u32,
+    pub error: Error,
+}
+
 /// One pass over some slots. It may deliver a block twice, and stops when it is dropped.
 pub struct Pass {
-    pub pages: mpsc::Receiver<Result<Page>>,
+    pub pages: mpsc::Receiver<Result<Page, Failure>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -52,7 +57,7 @@ impl Fetcher {
             let output = Output { sender, floor: Arc::new(Semaphore::new(1)) };
             for &slot in &self.slot_ids {
                 if let Err(error) = self.fetch_slot(slot, &output).await {
-                    output.sender.send(Err(error)).await.ok();
+                    output.sender.send(Err(Failure { slot, error })).await.ok();
                     return;
                 }
             }
@@ -138,7 +143,7 @@ impl Fetcher {
 }
 
 struct Output {
-    sender: mpsc::Sender<Result<Page>>,
+    sender: mpsc::Sender<Result<Page, Failure>>,
     /// Stands for the one small page in the reader's floor.
     floor: Arc<Semaphore>,
 }

@@ -4,6 +4,7 @@ mod assembler;
 mod fetch;
 mod intake;
 mod ledger;
+mod pieces;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,16 +13,17 @@ use bytes::{Buf, Bytes};
 use humpyard_proto::block::Block;
 use humpyard_proto::limits::MAX_COPIES;
 use humpyard_proto::rpc::{Slot, SlotState};
-use humpyard_proto::{Error, ErrorKind, Result};
+use humpyard_proto::{Error, ErrorKind, Recovery, Result, SlotKey};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use self::assembler::Assembler;
 pub use self::assembler::Batch;
-use self::fetch::{Fetcher, Page, Pass};
+use self::assembler::{Added, Assembler};
+use self::fetch::{Failure, Fetcher, Page, Pass};
 use self::intake::Intake;
 pub use self::ledger::ReadPlan;
 use self::ledger::{Ledger, Verdict};
+use crate::Loss;
 use crate::pool::READER_FLOOR_BYTES;
 use crate::slots::Slots;
 
@@ -47,6 +49,8 @@ pub struct Reader {
     intake: Arc<Mutex<Option<Intake>>>,
     stats: ReadStats,
     broken: Option<Error>,
+    /// The slot that broke it, if one can be named.
+    failed_slot: Option<u32>,
 }
 
 impl Reader {
@@ -62,6 +66,7 @@ impl Reader {
             intake,
             stats: ReadStats::default(),
             broken: None,
+            failed_slot: None,
         })
     }
 
@@ -81,6 +86,15 @@ impl Reader {
     /// What the reader has done so far.
     pub fn stats(&self) -> ReadStats {
         self.stats
+    }
+
+    /// After an error whose recovery is [`Recovery::Recompute`], the slots to blame for it.
+    pub fn loss(&self) -> Loss {
+        let lost = self.broken.as_ref().is_some_and(|e| e.recovery() == Recovery::Recompute);
+        let Some(fetcher) = self.fetcher.as_ref().filter(|_| lost) else { return Loss::default() };
+        let blamed =
+            fetcher.slot_ids.iter().filter(|id| self.failed_slot.is_none_or(|f| f == **id));
+        Loss(blamed.map(|id| SlotKey::new(fetcher.table.generation, *id)).collect())
     }
 
     async fn fill(&mut self) -> Result<()> {
@@ -111,7 +125,11 @@ impl Reader {
         let page = pass.pages.recv().await;
         self.stats.waited += started.elapsed();
         match page {
-            Some(page) => intake.pages.push(page?),
+            Some(Ok(page)) => intake.pages.push(page),
+            Some(Err(Failure { slot, error })) => {
+                self.failed_slot = Some(slot);
+                return Err(error);
+            }
             None => intake.pass = None,
         }
         Ok(())
@@ -122,23 +140,24 @@ impl Reader {
         let Some(page) = intake.pages.last_mut() else { return Ok(false) };
         let block = Block::parse(&page.blocks)?;
         let (header, length) = (block.header, block.bytes.len());
-        let mut successor = None;
+        let (pool, mut successor) = (&self.slots.session.pool, None);
         match self.ledger.judge(&header)? {
             Verdict::Unwanted => {}
-            Verdict::Next(stream) => {
-                if !self.assembler.add(stream, &block)? {
-                    return Ok(false);
+            Verdict::Next(stream) => match self.assembler.add(stream, &block, pool)? {
+                Added::AfterBatch => return Ok(false),
+                Added::PutOff => {}
+                Added::Yes => {
+                    self.ledger.advance(stream, &header)?;
+                    intake.fruitless_passes = 0;
+                    self.stats.bytes += length as u64;
+                    self.stats.streams += u64::from(header.flags.last);
+                    successor = intake.early.remove(&(stream, header.sequence.wrapping_add(1)));
                 }
-                self.ledger.advance(stream, &header)?;
-                intake.fruitless_passes = 0;
-                self.stats.bytes += length as u64;
-                self.stats.streams += u64::from(header.flags.last);
-                successor = intake.early.remove(&(stream, header.sequence.wrapping_add(1)));
-            }
+            },
+            Verdict::Early(stream) if self.assembler.pieces.is_put_off(stream) => {}
             // With no memory to keep it in, the block is left for another pass.
             Verdict::Early(stream) => {
-                if let Some(_permit) = self.slots.session.pool.try_spare(length + size_of::<Page>())
-                {
+                if let Some(_permit) = pool.try_spare(length + size_of::<Page>()) {
                     let blocks = Bytes::copy_from_slice(block.bytes);
                     intake.early.insert((stream, header.sequence), Page { blocks, _permit });
                 }
@@ -171,10 +190,14 @@ impl Reader {
             ));
         }
         fetcher.maps = map..last_map.saturating_add(1);
-        let pass = fetcher.clone().start();
+        let mut pass = fetcher.clone();
+        // Alone, a stream of large records is not put off again, so none is fetched many times.
+        if let Some((map, partition)) = self.assembler.pieces.next_to_finish() {
+            (pass.maps, pass.partitions) = (map..map.saturating_add(1), partition..partition + 1);
+        }
         fetcher.first_copy += 1;
         *fruitless_passes += 1;
-        Ok(pass)
+        Ok(pass.start())
     }
 }
 

@@ -64,6 +64,7 @@ impl Writer {
     /// Adds a record to `partition`. It waits when the workers are slower than the caller.
     /// Readers get one attempt's records of one partition in the order written.
     pub async fn write(&mut self, partition: u32, mut record: &[u8]) -> Result<()> {
+        self.check_length(record.len())?;
         while let Some(piece) =
             record.get(..MAX_PIECE_BYTES).filter(|piece| piece.len() < record.len())
         {
@@ -73,21 +74,27 @@ impl Writer {
         self.write_piece(partition, record, true).await
     }
 
+    /// Fails the attempt if a record of this many bytes is past the limit.
+    pub fn check_length(&mut self, record_bytes: usize) -> Result<()> {
+        if record_bytes <= MAX_RECORD_BYTES {
+            return Ok(());
+        }
+        self.note(Err(Error::invalid(format!(
+            "a record has {record_bytes} bytes, and may have at most {MAX_RECORD_BYTES}"
+        ))))
+    }
+
     /// Adds a record in pieces of at most [`MAX_PIECE_BYTES`], for a caller that does not have it
     /// in one slice. Nothing else may be written until the `last` piece.
     pub async fn write_piece(&mut self, partition: u32, piece: &[u8], last: bool) -> Result<()> {
         self.check()?;
+        let (started, before) = self.unfinished.unwrap_or((partition, 0));
+        self.check_length(before + piece.len())?;
         let outcome = async {
-            let (started, before) = self.unfinished.unwrap_or((partition, 0));
             if started != partition || piece.len() > MAX_PIECE_BYTES {
                 return Err(Error::invalid(
                     "a piece is too long, or is not of the record in progress",
                 ));
-            }
-            if before + piece.len() > MAX_RECORD_BYTES {
-                return Err(Error::invalid(format!(
-                    "a record may have at most {MAX_RECORD_BYTES} bytes"
-                )));
             }
             if self.arena.room().len() < HEAD_BYTES + piece.len() {
                 self.turn_page().await?;
