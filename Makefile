@@ -1,8 +1,11 @@
 # Needs Rust, a JDK (17 or 21), Maven and Python 3.10 or later. It installs the rest.
 # Downloads and the RocksDB build go to CACHE, which checkouts share.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/humpyard
-SPARK_VERSIONS := 3.5.10 4.3.0
-NEWEST_SPARK := $(lastword $(SPARK_VERSIONS))
+NEWEST_SPARK := 4.3.0
+SPARK_VERSIONS := 3.5.10 $(NEWEST_SPARK)
+SMOKE_VERSIONS := 4.0.5 4.1.4 4.2.0
+# The newest of each major version whose tests jars are all on Maven Central.
+SUITE_VERSIONS := 3.5.9 4.2.0
 
 # RocksDB is compiled once and linked statically, so a new profile, flag or checkout never
 # compiles it again.
@@ -13,14 +16,19 @@ ROCKSDB := $(ROCKSDB_LIB_DIR)/librocksdb.a
 
 VENV := $(CACHE)/python-$(shell cksum < requirements.txt | cut -d' ' -f1)
 SPARKS := $(SPARK_VERSIONS:%=$(CACHE)/spark-%)
-export HUMPYARD_TOOLS := $(CACHE)
-export HUMPYARD_SPARK_VERSIONS := $(SPARK_VERSIONS)
+export HARNESS_TOOLS := $(CACHE)
+export HARNESS_SPARK_VERSIONS := $(SPARK_VERSIONS)
+# Spark's SQL tests jar has the texts of the TPC queries.
+export HARNESS_QUERY_TEXTS := $(CACHE)/spark-sql_2.13-$(NEWEST_SPARK)-tests.jar
 PYTHON := PYTHONPATH="$(CURDIR):$(CACHE)/spark-$(NEWEST_SPARK)" $(VENV)/bin/python
 CARGO_FLAGS := --locked --release --workspace
-MVN := mvn --batch-mode --quiet -Dstyle.color=never --file spark/pom.xml
+MAVEN := mvn --batch-mode --quiet -Dstyle.color=never
+MVN := $(MAVEN) --file spark/pom.xml
+DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
-.PHONY: demo test lint test-rust test-processes bench dist format rust-setup env clean
+.PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
+.PHONY: bench dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@$(PYTHON) scripts/demo.py
@@ -40,9 +48,21 @@ test-rust: rust-setup
 	cargo test $(CARGO_FLAGS)
 
 # ARGS goes to pytest, as in ARGS='-k 3.5'.
-test-processes: dist $(VENV)/ready $(SPARKS)
+test-processes: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 	cargo build $(CARGO_FLAGS) --examples
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest -m 'not (long or queries or suites)' $(ARGS)
+
+test-long: dist $(VENV)/ready $(SPARKS)
+	$(PYTHON) -m pytest -m long $(ARGS)
+
+test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
+	$(PYTHON) -m pytest integration-tests/processes/test_spark_queries.py $(ARGS)
+
+test-suites: dist $(VENV)/ready $(SUITE_VERSIONS:%=$(CACHE)/spark-%) $(SUITE_VERSIONS:%=$(CACHE)/tests-jars-%)
+	HARNESS_SPARK_VERSIONS='$(SUITE_VERSIONS)' $(PYTHON) -m pytest -m suites $(ARGS)
+
+test-versions: dist $(VENV)/ready $(SMOKE_VERSIONS:%=$(CACHE)/spark-%)
+	HARNESS_SPARK_VERSIONS='$(SMOKE_VERSIONS)' $(PYTHON) -m pytest -m smoke $(ARGS)
 
 # ARGS=--help lists the options.
 bench: dist $(VENV)/ready $(SPARKS)
@@ -83,4 +103,16 @@ $(CACHE)/spark-%: | $(VENV)/ready
 	@echo "==> Installing Spark $* from PyPI into $@ (about 400 MB)"
 	@rm -rf $@.partial
 	@$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-cache-dir --target $@.partial pyspark==$*
+	@mv $@.partial $@
+
+$(HARNESS_QUERY_TEXTS):
+	@echo "==> Fetching the TPC query texts from Maven Central into $@ (60 MB)"
+	@$(MVN) $(DEPENDENCY):copy -DoutputDirectory=$(CACHE) \
+		-Dartifact=org.apache.spark:spark-sql_2.13:$(NEWEST_SPARK):jar:tests
+
+$(CACHE)/tests-jars-%: integration-tests/spark-suites/pom.xml
+	@echo "==> Fetching the test suites of Spark $* from Maven Central into $@"
+	@rm -rf $@ $@.partial
+	@$(MAVEN) --file $< --activate-profiles $* $(DEPENDENCY):copy-dependencies \
+		-DexcludeGroupIds=org.scala-lang -DoutputDirectory=$@.partial
 	@mv $@.partial $@

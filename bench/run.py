@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from bench import jobs
-from harness import tpch
+from harness import tpc
 from harness.cluster import Cluster, running_cluster, wait_until
 from harness.paths import SPARK_VERSIONS
 from harness.spark import Driver, humpyard_settings, running_driver
@@ -33,7 +33,7 @@ def settle(driver: Driver, cluster: Cluster) -> None:
 
 def compare(job: jobs.Job, sides: list[Driver], cluster: Cluster, rounds: int) -> str:
     """One row of the table. `sides` is the built-in shuffle and then Humpyard."""
-    data = tpch.data(LINEITEM_SCALE, "lineitem") if job.reads_lineitem else Path()
+    data = tpc.data("tpch", LINEITEM_SCALE, "lineitem") if job.reads_lineitem else Path()
     digests, stored_bytes = [], []
     for driver in sides:
         before = cluster.total("replicated_bytes_total")
@@ -81,7 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [job for job in jobs.JOBS if job.name in options.jobs]
     if any(job.reads_lineitem for job in chosen):
-        tpch.data(LINEITEM_SCALE, "lineitem")
+        tpc.data("tpch", LINEITEM_SCALE, "lineitem")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for version in options.spark:
         with tempfile.TemporaryDirectory(prefix="humpyard-bench-") as folder:

@@ -6,5 +6,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = ROOT / "dist" / "bin" / "humpyard"
 JAR = ROOT / "dist" / "humpyard-spark.jar"
-TOOLS = Path(os.environ["HUMPYARD_TOOLS"])
-SPARK_VERSIONS = os.environ["HUMPYARD_SPARK_VERSIONS"].split()
+TOOLS = Path(os.environ["HARNESS_TOOLS"])
+QUERY_TEXTS = Path(os.environ["HARNESS_QUERY_TEXTS"])
+SPARK_VERSIONS = os.environ["HARNESS_SPARK_VERSIONS"].split()

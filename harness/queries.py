@@ -12,16 +12,16 @@ def table(spark: SparkSession, data: Path, name: str) -> DataFrame:
     return spark.read.parquet(str(data / f"{name}.parquet"))
 
 
-def digest(frame: DataFrame, by_partition: bool = True) -> tuple[int, ...]:
+def digest_frame(frame: DataFrame, by_partition: bool = True) -> DataFrame:
     """The row count and a sum of row hashes, which may depend on each row's partition."""
     columns = [f.spark_partition_id()] if by_partition else []
     hashes = frame.select(f.xxhash64(*columns, *frame.columns).alias("hash"))
     # Halves of a hash add up without overflow.
-    return tuple(
-        hashes.selectExpr("count(*)", "sum(shiftright(hash, 32))", "sum(hash & 4294967295)").head(
-            1
-        )[0]
-    )
+    return hashes.selectExpr("count(*)", "sum(shiftright(hash, 32))", "sum(hash & 4294967295)")
+
+
+def digest(frame: DataFrame, by_partition: bool = True) -> tuple[int, ...]:
+    return tuple(digest_frame(frame, by_partition).collect()[0])
 
 
 def shipping_priority(spark: SparkSession, data: Path) -> list[tuple[Any, ...]]:

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -16,6 +16,7 @@ from harness.paths import JAR, ROOT, TOOLS
 
 T = TypeVar("T")
 JOB_SECONDS = 900
+CLASSES = os.pathsep.join(map(str, [JAR, ROOT / "spark" / "target" / "test-classes"]))
 
 
 class SparkError(Exception):
@@ -30,9 +31,10 @@ def humpyard_settings(masters: str) -> dict[str, str]:
 
 
 class Driver:
-    def __init__(self, pipe: "Connection[Any, Any]", folder: Path) -> None:
+    def __init__(self, pipe: "Connection[Any, Any]", folder: Path, pid: int) -> None:
         self.pipe = pipe
         self.folder = folder
+        self.pid = pid
 
     def start(self, settings: Mapping[str, str]) -> None:
         """Replaces the SparkSession with one that has these settings. The JVM stays."""
@@ -45,6 +47,9 @@ class Driver:
     def shuffle_files(self) -> list[Path]:
         return list((self.folder / "local").rglob("shuffle_*"))
 
+    def log(self) -> str:
+        return (self.folder / "driver.log").read_text()
+
     def _ask(self, request: object) -> object:
         self.pipe.send(request)
         if not self.pipe.poll(JOB_SECONDS):
@@ -55,27 +60,14 @@ class Driver:
         return value
 
 
-@contextmanager
-def running_driver(version: str, folder: Path, memory: str = "2g") -> Iterator[Driver]:
-    """A driver with no session yet. It and its executors write only under `folder`."""
+def spark_environment(version: str, folder: Path) -> dict[str, str]:
+    """Makes a Spark home in `folder`, and returns the variables of a process that uses it."""
     packages = TOOLS / f"spark-{version}"
     home = folder / "home"
-    home.mkdir(parents=True)
+    (home / "conf").mkdir(parents=True)
     for part in ("bin", "jars", "python"):
         (home / part).symlink_to(packages / "pyspark" / part)
-    classes = os.pathsep.join(map(str, [JAR, ROOT / "spark" / "target" / "test-classes"]))
-    defaults = {
-        "spark.driver.memory": memory,
-        "spark.driver.extraClassPath": classes,
-        "spark.executor.extraClassPath": classes,
-        "spark.local.dir": folder / "local",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-    }
-    (home / "conf").mkdir()
-    lines = [f"{name} {value}\n" for name, value in defaults.items()]
-    (home / "conf" / "spark-defaults.conf").write_text("".join(lines))
-    environment = clean_environment() | {
+    return clean_environment() | {
         "SPARK_HOME": str(home),
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_SCALA_VERSION": "2.12" if version.startswith("3.") else "2.13",
@@ -84,25 +76,57 @@ def running_driver(version: str, folder: Path, memory: str = "2g") -> Iterator[D
             map(str, [packages, ROOT, ROOT / "integration-tests" / "processes"])
         ),
     }
-    ours, theirs = Pipe()
-    with theirs, (folder / "driver.log").open("w") as log:
+
+
+@contextmanager
+def process_group(
+    command: Sequence[str], log: Path, environment: Mapping[str, str], pass_fds: Sequence[int] = ()
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Runs `command` in the folder of its log, and ends it with everything that it has started."""
+    with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "harness.driver_main", str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
+            command,
+            pass_fds=pass_fds,
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
             env=environment,
             start_new_session=True,
         )
     try:
-        yield Driver(ours, folder)
+        yield process
     finally:
-        ours.close()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(20)
         wait_until(lambda: _kill_group(process), "Spark's processes have ended")
+
+
+@contextmanager
+def running_driver(
+    version: str, folder: Path, memory: str = "2g", jvm_options: str = ""
+) -> Iterator[Driver]:
+    """A driver with no session yet. It and its executors write only under `folder`."""
+    environment = spark_environment(version, folder)
+    defaults = {
+        "spark.driver.memory": memory,
+        "spark.driver.extraJavaOptions": jvm_options,
+        "spark.driver.extraClassPath": CLASSES,
+        "spark.executor.extraClassPath": CLASSES,
+        "spark.local.dir": folder / "local",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    lines = [f"{name} {value}\n" for name, value in defaults.items()]
+    Path(environment["SPARK_HOME"], "conf", "spark-defaults.conf").write_text("".join(lines))
+    ours, theirs = Pipe()
+    command = [sys.executable, "-m", "harness.driver_main", str(theirs.fileno())]
+    with process_group(command, folder / "driver.log", environment, [theirs.fileno()]) as process:
+        theirs.close()
+        try:
+            yield Driver(ours, folder, process.pid)
+        finally:
+            ours.close()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
 
 
 def _kill_group(leader: "subprocess.Popen[bytes]") -> bool:

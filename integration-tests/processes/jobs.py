@@ -5,6 +5,7 @@ from operator import add
 
 from pyspark.sql import Window
 from pyspark.sql import functions as f
+from scenes import KEPT
 
 from harness.queries import digest, shipping_priority, table
 
@@ -139,36 +140,9 @@ def incompressible(spark, rows):
     return digest(spark.range(0, rows, 1, 12).select(*columns).repartition(50, "c0"))
 
 
-def map_checksums(spark, expressions):
-    """For each expression, the checksum that Spark holds for a one-map shuffle of its values."""
-    checksums = []
-    for expression in expressions:
-        frame = (
-            spark.range(0, 1000, 1, 1).selectExpr(f"{expression} as value").repartition(3, "value")
-        )
-        execution = frame._jdf.queryExecution()
-        execution.toRdd().count()
-        shuffle = execution.executedPlan().shuffleDependency().shuffleId()
-        status = spark._jsc.sc().env().mapOutputTracker().shuffleStatuses().apply(shuffle)
-        checksums.append(status.mapStatuses()[0].checksumValue())
-    return checksums
-
-
-KEPT = {}
-
-
 def count_kept_shuffle(spark):
-    """Counts one shuffled RDD. A second call reads the same shuffle, if Spark still has it."""
+    """A second call reads the same shuffle. No other is needed to count it."""
     if "rdd" not in KEPT:
-        KEPT["rdd"] = (
-            spark.range(0, 100_000, 1, 4).repartition(5, "id")._jdf.queryExecution().toRdd()
-        )
+        numbers = spark.range(0, 100_000, 1, 4).repartition(5, "id")
+        KEPT["rdd"] = numbers._jdf.queryExecution().toRdd()
     return KEPT["rdd"].count()
-
-
-def remove_kept_shuffle(spark):
-    spark._jsc.sc().cleaner().get().doCleanupShuffle(0, True)
-
-
-def forget_kept_shuffle(spark):
-    KEPT.clear()

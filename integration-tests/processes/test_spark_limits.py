@@ -5,37 +5,14 @@ from pathlib import Path
 
 import jobs
 import pytest
+from scenes import LOCAL, through
 
-from harness import tpch
-from harness.cluster import free_addresses, running_cluster, wait_until
-from harness.paths import SPARK_VERSIONS
-from harness.spark import SparkError, humpyard_settings, running_driver
+from harness import tpc
+from harness.cluster import free_addresses, running_cluster
+from harness.spark import SparkError, humpyard_settings
 
-LOCAL = {"spark.master": "local[2]", "spark.sql.autoBroadcastJoinThreshold": "-1"}
 WORKER_MEMORY = 32 << 20
-
-
-@pytest.fixture(scope="module", params=SPARK_VERSIONS)
-def version(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def spark(version, tmp_path_factory):
-    with running_driver(version, tmp_path_factory.mktemp("spark")) as driver:
-        yield driver
-
-
-@pytest.fixture
-def cluster(spark, tmp_path):
-    options = ["--memory", str(WORKER_MEMORY)]
-    with running_cluster(tmp_path, masters=1, workers=3, worker_options=options) as cluster:
-        yield cluster
-        spark.start(LOCAL)
-
-
-def through(cluster, settings=None):
-    return LOCAL | humpyard_settings(cluster.addresses) | (settings or {})
+pytestmark = pytest.mark.cluster(worker_options=["--memory", str(WORKER_MEMORY)])
 
 
 def peak_resident_bytes(server):
@@ -59,7 +36,7 @@ def test_shuffle_of_ten_times_the_workers_memory(spark, cluster):
 
 
 def test_join_at_the_smallest_client_memory(spark, cluster):
-    data, few = tpch.data(1), {"spark.sql.shuffle.partitions": "4"}
+    data, few = tpc.data("tpch", 1), {"spark.sql.shuffle.partitions": "4"}
     spark.start(LOCAL | few)
     expected = spark.run(jobs.join, data)
     with pytest.raises(SparkError, match="with 2 tasks at once it must be from 32.0 MiB"):
@@ -69,52 +46,40 @@ def test_join_at_the_smallest_client_memory(spark, cluster):
     assert cluster.total("pushed_bytes_total") > 5 * (32 << 20)
 
 
-def test_codec_copies_and_serializer_settings(spark, cluster):
-    data = tpch.data(0.1)
-    results, sizes = set(), []
-    for settings in [
-        {"spark.shuffle.compress": "false"},
-        {"spark.humpyard.codec": "lz4"},
-        {"spark.humpyard.codec": " ZSTD "},
-    ]:
+def test_codec_follows_sparks_settings_unless_humpyards_is_set(spark, cluster):
+    data, results = tpc.data("tpch", 0.1), set()
+
+    def stored_bytes(settings):
         spark.start(through(cluster, settings))
         before = cluster.total("pushed_bytes_total")
         results.add(spark.run(jobs.window, data))
-        sizes.append(cluster.total("pushed_bytes_total") - before)
-    assert len(results) == 1 and sizes == sorted(set(sizes), reverse=True)
+        return cluster.total("pushed_bytes_total") - before
 
+    ours, sparks = "spark.humpyard.codec", "spark.io.compression.codec"
+    uncompressed = {"spark.shuffle.compress": "false"}
+    sizes = {name: stored_bytes({ours: name}) for name in ["none", "lz4", "auto", " ZSTD "]}
+    assert sizes["none"] > sizes["lz4"] > sizes["auto"] > sizes[" ZSTD "]
+    for settings, name in [
+        (uncompressed | {sparks: "zstd"}, "none"),
+        (uncompressed | {ours: "lz4"}, "lz4"),
+        ({sparks: "lz4"}, "lz4"),
+        ({sparks: "org.apache.spark.io.ZStdCompressionCodec"}, " ZSTD "),
+        ({sparks: "snappy"}, "auto"),
+    ]:
+        assert stored_bytes(settings) == sizes[name]
+    assert "Humpyard lacks the spark.io.compression.codec `snappy`" in spark.log()
+    spark.start(LOCAL)
+    assert results == {spark.run(jobs.window, data)}
+
+
+def test_one_copy_of_a_reused_object(spark, cluster):
+    data = tpc.data("tpch", 0.1)
+    spark.start(LOCAL)
     expected = spark.run(jobs.jvm_rdd, data, "partition")
     kryo = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
     spark.start(through(cluster, kryo | {"spark.humpyard.copies": "1"}))
-    replicated = cluster.total("replicated_bytes_total")
     assert spark.run(jobs.jvm_rdd, data, "partition-one-reused-object") == expected
-    assert cluster.total("replicated_bytes_total") == replicated
-
-
-def test_spark_recomputes_a_shuffle_that_is_lost_or_removed(spark, cluster):
-    spark.start(through(cluster, {"spark.sql.adaptive.enabled": "false"}))
-    spark.run(jobs.forget_kept_shuffle)
-    assert spark.run(jobs.count_kept_shuffle) == 100_000
-    for worker in cluster.workers:
-        worker.stop()
-        for file in worker.folder.rglob("*.slot"):
-            file.unlink()
-        worker.start()
-    cluster.wait_until_ready()
-    assert spark.run(jobs.count_kept_shuffle) == 100_000
-    assert cluster.total("pushed_bytes_total") > 0
-
-    spark.run(jobs.remove_kept_shuffle)
-    wait_until(lambda: cluster.total("copies") == 0, "the workers have deleted it")
-    assert spark.run(jobs.count_kept_shuffle) == 100_000
-    assert [shuffle["generation"] for shuffle in cluster.json("shuffles")] == [2]
-
-
-@pytest.mark.parametrize("version", SPARK_VERSIONS[-1:], indirect=True)
-def test_row_checksum_follows_the_rows_and_not_their_order(spark, cluster):
-    spark.start(through(cluster, {"spark.sql.adaptive.enabled": "false"}))
-    forward, backward, other = spark.run(jobs.map_checksums, ["id", "999 - id", "id + 1"])
-    assert forward == backward != other
+    assert cluster.total("pushed_bytes_total") > cluster.total("replicated_bytes_total") == 0
 
 
 def refusal(spark, settings):
@@ -152,6 +117,7 @@ def test_too_few_workers_stop_the_application_at_start(spark, tmp_path):
         ("spark.humpyard.masters", "localhost", "`localhost` is not an address; write HOST:PORT"),
         ("spark.humpyard.codec", "gzip", "is `gzip`, and must be auto, lz4, zstd or none"),
         ("spark.humpyard.memory", "lots", "is `lots`, and must be a size such as 256m"),
+        ("spark.humpyard.fallback", "yes", "is `yes`, and must be true or false"),
         ("spark.io.encryption.enabled", "true", "would be stored unencrypted"),
     ],
 )

@@ -3,11 +3,11 @@
 import jobs
 import pytest
 
-from harness import tpch
+from harness import tpc
 from harness.cluster import running_cluster, wait_until
-from harness.paths import SPARK_VERSIONS
 from harness.spark import humpyard_settings, running_driver
 
+pytestmark = pytest.mark.smoke
 SETTINGS = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.files.maxPartitionBytes": "4m",
@@ -22,7 +22,7 @@ CASES |= {f"jvm_rdd_{name}": (jobs.jvm_rdd, name) for name in jobs.JVM_RDD}
 
 @pytest.fixture(scope="module")
 def data():
-    return tpch.data(0.1)
+    return tpc.data("tpch", 0.1)
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +31,10 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture(scope="module", params=SPARK_VERSIONS)
-def sides(request, cluster, data, tmp_path_factory):
+@pytest.fixture(scope="module")
+def sides(version, cluster, data, tmp_path_factory):
     """The built-in shuffle's results, and then a driver that uses Humpyard."""
-    with running_driver(request.param, tmp_path_factory.mktemp("spark")) as spark:
+    with running_driver(version, tmp_path_factory.mktemp("spark")) as spark:
         spark.start(SETTINGS | {"spark.master": "local[2]"})
         expected = {name: spark.run(job, data, *rest) for name, (job, *rest) in CASES.items()}
         expected["metrics"] = spark.run(jobs.exchange_metrics, data)

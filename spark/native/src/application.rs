@@ -16,8 +16,8 @@ use crate::edge::{Held, guard};
 /// Task threads do the encoding and decoding; these threads only move bytes.
 const TASKS_PER_NETWORK_THREAD: usize = 4;
 
-struct Application {
-    client: Client,
+pub struct Application {
+    pub client: Client,
     shuffles: HashMap<ShuffleId, Shuffle>,
 }
 
@@ -88,6 +88,18 @@ extern "system" fn Java_io_humpyard_spark_Native_runId(
 }
 
 #[unsafe(no_mangle)]
+extern "system" fn Java_io_humpyard_spark_Native_memoryUsed(
+    env: EnvUnowned,
+    _: JClass,
+    client: jlong,
+) -> jlong {
+    guard(env, |_| {
+        // SAFETY: Java uses a client's handle under one lock, until it frees it.
+        Ok(unsafe { Held::<Application>::from_handle(client) }.value.client.memory_used() as jlong)
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "system" fn Java_io_humpyard_spark_Native_close(env: EnvUnowned, _: JClass, client: jlong) {
     guard(env, |_| {
         // SAFETY: Java uses a client's handle under one lock, until it frees it.
@@ -154,12 +166,13 @@ extern "system" fn Java_io_humpyard_spark_Native_shuffleById(
     _: JClass,
     client: jlong,
     id: jint,
+    partitions: jint,
 ) -> jlong {
     guard(env, |_| {
         // SAFETY: Java uses a client's handle under one lock, until it frees it.
         let Held { value, runtime } = unsafe { Held::<Application>::from_handle(client) };
         Ok(Held::into_handle(
-            value.client.register(ShuffleSpec::new(ShuffleId(id as u32), 0, 1))?,
+            value.client.register(ShuffleSpec::new(ShuffleId(id as u32), 0, partitions as u32))?,
             runtime,
         ))
     })

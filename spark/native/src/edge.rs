@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use humpyard_client::{Error, Recovery};
+use humpyard_client::{Error, ErrorKind, Recovery};
 use jni::objects::{JClass, JObject};
 use jni::strings::JNIString;
 use jni::sys::jlong;
@@ -41,8 +41,13 @@ pub fn guard<'local, T: Default>(
         Ok(value) => Ok(value),
         Err(Failure::Jni(error)) => Err(error),
         Err(Failure::Client(error)) => {
-            let class = match error.recovery() {
-                Recovery::Recompute => jni_str!("io/humpyard/spark/HumpyardException$DataLost"),
+            let class = match (error.recovery(), error.kind()) {
+                (Recovery::Recompute, _) => {
+                    jni_str!("io/humpyard/spark/HumpyardException$DataLost")
+                }
+                (Recovery::Retry, _) | (_, ErrorKind::TooFewWorkers) => {
+                    jni_str!("io/humpyard/spark/HumpyardException$ClusterUnusable")
+                }
                 _ => jni_str!("io/humpyard/spark/HumpyardException"),
             };
             env.throw_new(class, JNIString::new(error.to_string())).map(|()| T::default())

@@ -4,6 +4,7 @@
 
 mod application;
 mod edge;
+mod losses;
 mod reader;
 mod writer;
 

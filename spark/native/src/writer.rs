@@ -66,6 +66,7 @@ extern "system" fn Java_io_humpyard_spark_Native_writeLarge(
         // SAFETY: only its task's thread uses a writer's handle, until it frees it.
         let Held { value, runtime } = unsafe { Held::<Attempt>::from_handle(writer) };
         let writer = value.as_mut().ok_or_else(finished)?;
+        writer.check_length(length as usize)?;
         let (mut buffer, end) = (vec![0; MAX_PIECE_BYTES], offset as usize + length as usize);
         for start in (offset as usize..end).step_by(MAX_PIECE_BYTES) {
             let piece = &mut buffer[..MAX_PIECE_BYTES.min(end - start)];

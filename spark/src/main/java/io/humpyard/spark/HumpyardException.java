@@ -8,6 +8,15 @@ public class HumpyardException extends RuntimeException {
     super("Humpyard: " + message);
   }
 
+  /** The masters do not answer, or there are too few workers. */
+  static final class ClusterUnusable extends HumpyardException {
+    private static final long serialVersionUID = 1L;
+
+    ClusterUnusable(String message) {
+      super(message);
+    }
+  }
+
   /** Map output is gone, and only running its maps again brings it back. */
   static final class DataLost extends HumpyardException {
     private static final long serialVersionUID = 1L;

@@ -12,6 +12,8 @@ final class HumpyardShuffleHandle<K, V, C> extends BaseShuffleHandle<K, V, C> {
   /** The number of fields if the records are Spark SQL rows, and otherwise -1. */
   final int rowFields;
 
+  final boolean barrier;
+
   private final int maps;
   private final int codec;
 
@@ -21,6 +23,7 @@ final class HumpyardShuffleHandle<K, V, C> extends BaseShuffleHandle<K, V, C> {
     this.runId = runId;
     boolean plain = dependency.aggregator().isEmpty() && dependency.keyOrdering().isEmpty();
     rowFields = plain ? SparkCompat.rowFields(dependency.serializer()) : -1;
+    barrier = dependency.rdd().isBarrier();
     maps = dependency.rdd().getNumPartitions();
     codec = settings.codec(rowFields >= 0 ? rowFields : Native.LZ4);
   }
@@ -29,10 +32,18 @@ final class HumpyardShuffleHandle<K, V, C> extends BaseShuffleHandle<K, V, C> {
     return dependency().partitioner().numPartitions();
   }
 
+  /** A partitioner has no partitions when its input is empty, and then nothing is written. */
+  int nativePartitions() {
+    return Math.max(1, partitions());
+  }
+
   long nativeShuffle(long client) {
-    // A partitioner has no partitions when its input is empty, and then nothing is written.
-    int partitions = Math.max(1, partitions());
     return Native.shuffle(
-        client, shuffleId(), maps, partitions, codec, SparkCompat.wantsChecksum(dependency()));
+        client,
+        shuffleId(),
+        maps,
+        nativePartitions(),
+        codec,
+        SparkCompat.wantsChecksum(dependency()));
   }
 }

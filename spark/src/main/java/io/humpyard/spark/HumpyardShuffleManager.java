@@ -1,8 +1,9 @@
 package io.humpyard.spark;
 
-import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
 import org.apache.spark.TaskContext;
 import org.apache.spark.scheduler.SparkListener;
 import org.apache.spark.scheduler.SparkListenerStageCompleted;
@@ -27,35 +28,75 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
 
   private final Settings settings;
   private final boolean isDriver;
-  private final AtomicBoolean listening = new AtomicBoolean();
+  private boolean attached;
 
-  /** An executor learns its run from its first task. */
+  /** An executor learns its run from its first task. A driver that has fallen back has none. */
   private NativeClient client;
 
-  /** On the driver it fails at once if the cluster cannot take the application. */
+  /**
+   * If the cluster cannot take the application, the driver fails at once or falls back. It decides
+   * once, because Spark trusts all shuffles or none to outlive executors.
+   */
   public HumpyardShuffleManager(SparkConf conf, boolean isDriver) {
     super(conf);
     this.settings = new Settings(conf, isDriver);
     this.isDriver = isDriver;
-    if (isDriver) {
-      client = NativeClient.start(settings, conf.get("spark.app.name", ""));
+    if (!isDriver) {
+      return;
     }
+    try {
+      client = NativeClient.start(settings, conf.get("spark.app.name", ""));
+      SparkDefaults.forHumpyard(conf);
+    } catch (HumpyardException.ClusterUnusable unusable) {
+      if (!settings.fallback) {
+        throw unusable;
+      }
+      LOG.warn(
+          "This application uses Spark's own shuffle, as {} allows. {}",
+          Settings.FALLBACK,
+          unusable.getMessage());
+      SparkDefaults.forFallback(conf, unusable.getMessage());
+    }
+  }
+
+  /** The bytes that this JVM's writers and readers hold under {@code spark.humpyard.memory}. */
+  public long memoryUsed() {
+    NativeClient existing = existingClient();
+    return existing == null ? 0 : existing.memoryUsed();
   }
 
   @Override
   public <K, V, C> ShuffleHandle registerShuffle(
       int shuffleId, ShuffleDependency<K, V, C> dependency) {
     NativeClient driver = existingClient();
-    if (listening.compareAndSet(false, true)) {
-      dependency.rdd().context().addSparkListener(new CommitAtStageEnd(driver));
+    if (driver == null) {
+      return super.registerShuffle(shuffleId, dependency);
     }
-    return new HumpyardShuffleHandle<>(shuffleId, dependency, driver.runId, settings);
+    attach(dependency.rdd().context());
+    HumpyardShuffleHandle<K, V, C> shuffle =
+        new HumpyardShuffleHandle<>(shuffleId, dependency, driver.runId, settings);
+    driver.checkLimits(shuffle);
+    return shuffle;
+  }
+
+  /** The context is out of reach until its first shuffle. */
+  private synchronized void attach(SparkContext spark) {
+    if (!attached) {
+      MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) spark.env().mapOutputTracker();
+      SparkCompat.turnOffReduceLocality(tracker);
+      LossEndpoint.start(spark.env().rpcEnv(), new LostMaps(client, tracker));
+      spark.addSparkListener(new CommitAtStageEnd(client));
+      attached = true;
+    }
   }
 
   @Override
   @SuppressWarnings("unchecked")
   public <K, V> ShuffleWriter<K, V> getWriter(
       ShuffleHandle handle, long mapId, TaskContext context, ShuffleWriteMetricsReporter metrics) {
+    if (!(handle instanceof HumpyardShuffleHandle)) {
+      return super.getWriter(handle, mapId, context, metrics);
+    }
     HumpyardShuffleHandle<K, V, Object> shuffle = (HumpyardShuffleHandle<K, V, Object>) handle;
     return new HumpyardShuffleWriter<>(clientFor(shuffle), shuffle, mapId, context, metrics);
   }
@@ -70,6 +111,10 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
       int endPartition,
       TaskContext context,
       ShuffleReadMetricsReporter metrics) {
+    if (!(handle instanceof HumpyardShuffleHandle)) {
+      return super.getReader(
+          handle, startMap, endMap, startPartition, endPartition, context, metrics);
+    }
     HumpyardShuffleHandle<K, Object, C> shuffle = (HumpyardShuffleHandle<K, Object, C>) handle;
     Winners winners =
         Winners.of(handle.shuffleId(), startMap, endMap, startPartition, endPartition);
@@ -89,7 +134,7 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
         existing.forget(shuffleId);
       }
     }
-    return true;
+    return super.unregisterShuffle(shuffleId);
   }
 
   @Override

@@ -46,7 +46,7 @@ final class HumpyardShuffleWriter<K, V, C> extends ShuffleWriter<K, V> {
     try (PageWriter pages = new PageWriter(client, shuffle, context)) {
       long count = shuffle.rowFields >= 0 ? writeRows(output, pages) : writeObjects(output, pages);
       long[] checksum = new long[1];
-      long[] stored = new long[Math.max(1, shuffle.partitions())];
+      long[] stored = new long[shuffle.nativePartitions()];
       String receipt = pages.finish(stored, checksum);
       sizes = Arrays.copyOf(stored, shuffle.partitions());
       // Adaptive execution takes a stage with no records written for an empty one.
@@ -54,8 +54,7 @@ final class HumpyardShuffleWriter<K, V, C> extends ShuffleWriter<K, V> {
       metrics.incBytesWritten(Arrays.stream(sizes).sum());
       metrics.incWriteTime(pages.nativeNanos());
       status =
-          SparkCompat.mapStatus(
-              Winners.location(shuffle.shuffleId(), receipt), sizes, mapId, checksum[0]);
+          SparkCompat.mapStatus(Locations.of(receipt, shuffle.barrier), sizes, mapId, checksum[0]);
     }
   }
 

@@ -73,6 +73,8 @@ final class Native {
 
   static native long runId(long client);
 
+  static native long memoryUsed(long client);
+
   /** Ends the application, if this client started it. */
   static native void close(long client);
 
@@ -80,8 +82,11 @@ final class Native {
   static native long shuffle(
       long client, int id, int maps, int partitions, int codec, boolean checksum);
 
-  /** A new handle that is good for {@link #startCommit} and {@link #remove} only. */
-  static native long shuffleById(long client, int id);
+  /**
+   * A new handle that is good for {@link #startCommit} and {@link #remove} only. It throws if there
+   * are too many partitions.
+   */
+  static native long shuffleById(long client, int id, int partitions);
 
   /** Drops a shuffle's cached slots. */
   static native void forget(long client, int id);
@@ -125,4 +130,19 @@ final class Native {
    * complete, and to the totals of bytes, streams and milliseconds waited.
    */
   static native byte[] nextBatch(long reader, byte[] buffer, long[] progress, Runnable checkKilled);
+
+  /** The slots that a failed read blames. A loss is a text, which is empty if it has no slots. */
+  static native String readerLoss(long reader);
+
+  /** A new handle for {@link #declaredLoss} and {@link #areLost}. */
+  static native long losses(long client);
+
+  /** What the master has declared lost. It does not wait. */
+  static native String declaredLoss(long losses);
+
+  /**
+   * For each receipt, ended by a comma, whether it is part of {@code loss}. With {@code search} it
+   * also asks the cluster what else of theirs is gone.
+   */
+  static native boolean[] areLost(long losses, String loss, String receipts, boolean search);
 }

@@ -1,6 +1,7 @@
 package io.humpyard.spark;
 
 import java.util.function.LongConsumer;
+import java.util.function.LongFunction;
 import java.util.function.LongUnaryOperator;
 
 /**
@@ -26,20 +27,35 @@ final class NativeClient {
 
   /** Calls {@code open} with a handle on the shuffle, and returns the handle that it makes. */
   long open(HumpyardShuffleHandle<?, ?, ?> shuffle, LongUnaryOperator open) {
-    long borrowed = borrow(shuffle::nativeShuffle);
-    try {
-      return open.applyAsLong(borrowed);
-    } finally {
-      Native.free(borrowed);
+    long opened = with(shuffle::nativeShuffle, open::applyAsLong, 0L);
+    if (opened == 0) {
+      throw new HumpyardException("the SparkContext has stopped");
     }
+    return opened;
+  }
+
+  void checkLimits(HumpyardShuffleHandle<?, ?, ?> shuffle) {
+    byId(shuffle.shuffleId(), shuffle.nativePartitions(), checked -> {});
+  }
+
+  String declaredLoss() {
+    return with(Native::losses, Native::declaredLoss, "");
+  }
+
+  boolean[] areLost(String loss, String receipts, boolean search) {
+    return with(Native::losses, l -> Native.areLost(l, loss, receipts, search), new boolean[0]);
+  }
+
+  synchronized long memoryUsed() {
+    return handle == 0 ? 0 : Native.memoryUsed(handle);
   }
 
   void startCommit(int shuffleId) {
-    byId(shuffleId, Native::startCommit);
+    byId(shuffleId, 1, Native::startCommit);
   }
 
   void remove(int shuffleId) {
-    byId(shuffleId, Native::remove);
+    byId(shuffleId, 1, Native::remove);
   }
 
   synchronized void forget(int shuffleId) {
@@ -60,26 +76,28 @@ final class NativeClient {
     }
   }
 
-  /** Does nothing after {@link #close}, which has removed every shuffle. */
-  private void byId(int shuffleId, LongConsumer action) {
-    long shuffle;
-    synchronized (this) {
-      if (handle == 0) {
-        return;
-      }
-      shuffle = Native.shuffleById(handle, shuffleId);
-    }
-    try {
-      action.accept(shuffle);
-    } finally {
-      Native.free(shuffle);
-    }
+  private void byId(int shuffleId, int partitions, LongConsumer action) {
+    LongFunction<Void> use =
+        shuffle -> {
+          action.accept(shuffle);
+          return null;
+        };
+    with(client -> Native.shuffleById(client, shuffleId, partitions), use, null);
   }
 
-  private synchronized long borrow(LongUnaryOperator fromClient) {
-    if (handle == 0) {
-      throw new HumpyardException("the SparkContext has stopped");
+  /** Uses a new handle. After {@link #close}, which removes every shuffle, it does nothing. */
+  private <T> T with(LongUnaryOperator fromClient, LongFunction<T> use, T whenClosed) {
+    long borrowed;
+    synchronized (this) {
+      if (handle == 0) {
+        return whenClosed;
+      }
+      borrowed = fromClient.applyAsLong(handle);
     }
-    return fromClient.applyAsLong(handle);
+    try {
+      return use.apply(borrowed);
+    } finally {
+      Native.free(borrowed);
+    }
   }
 }

@@ -47,7 +47,9 @@ final class RecordCursor {
     context.addTaskCompletionListener((TaskCompletionListener) ended -> close());
   }
 
+  /** What consumes the records may be slow, so a kill is noticed between any two. */
   boolean hasNext() {
+    context.killTaskIfInterrupted();
     return hasNextInBatch() || nextBatch();
   }
 
@@ -83,7 +85,6 @@ final class RecordCursor {
     if (complete) {
       return false;
     }
-    checkKilled.run();
     if (closed) {
       throw new HumpyardException(
           "shuffle " + shuffle.shuffleId() + " was read after its task ended");
@@ -96,7 +97,7 @@ final class RecordCursor {
       }
       filled = Native.nextBatch(handle, previous, now, checkKilled);
     } catch (HumpyardException.DataLost lost) {
-      throw winners.fetchFailed(lost);
+      throw winners.fetchFailed(lost, handle == 0 ? "" : Native.readerLoss(handle), context);
     }
     previous = batch;
     batch = filled;

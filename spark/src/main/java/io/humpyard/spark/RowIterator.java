@@ -26,7 +26,7 @@ final class RowIterator extends AbstractIterator<Product2<Object, Object>> {
 
   @Override
   public Product2<Object, Object> next() {
-    if (!cursor.hasNext()) {
+    if (!cursor.hasNextInBatch() && !cursor.hasNext()) {
       throw new NoSuchElementException();
     }
     cursor.advance();

@@ -6,23 +6,30 @@ import java.util.Locale;
 import java.util.function.LongSupplier;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext$;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 import scala.Tuple2;
 
 /** The {@code spark.humpyard.*} settings, checked once at start. */
 final class Settings {
+  private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
   private static final String PREFIX = "spark.humpyard.";
   private static final String MASTERS = PREFIX + "masters";
   private static final String COPIES = PREFIX + "copies";
   private static final String MEMORY = PREFIX + "memory";
   private static final String CODEC = PREFIX + "codec";
   private static final String TIMEOUT = PREFIX + "timeout";
-  private static final List<String> KNOWN = Arrays.asList(MASTERS, COPIES, MEMORY, CODEC, TIMEOUT);
+  static final String FALLBACK = PREFIX + "fallback";
+  private static final List<String> KNOWN =
+      Arrays.asList(MASTERS, COPIES, MEMORY, CODEC, TIMEOUT, FALLBACK);
+  private static final String SPARK_CODEC = "spark.io.compression.codec";
 
   final String masters;
   final int copies;
   final int tasks;
   final long memoryBytes;
   final long timeoutMs;
+  final boolean fallback;
   private final String codec;
 
   Settings(SparkConf conf, boolean isDriver) {
@@ -50,8 +57,13 @@ final class Settings {
             "a time such as 120s",
             () -> conf.getTimeAsSeconds(TIMEOUT, "120s") * 1000);
     tasks = tasks(conf, isDriver);
-    String byDefault = conf.getBoolean("spark.shuffle.compress", true) ? "auto" : "none";
-    codec = conf.get(CODEC, byDefault).trim().toLowerCase(Locale.ROOT);
+    try {
+      fallback = conf.getBoolean(FALLBACK, false);
+    } catch (IllegalArgumentException malformed) {
+      throw wrong(FALLBACK, conf.get(FALLBACK), "true or false");
+    }
+    codec =
+        conf.contains(CODEC) ? conf.get(CODEC).trim().toLowerCase(Locale.ROOT) : sparksCodec(conf);
     codec(Native.LZ4);
   }
 
@@ -69,6 +81,25 @@ final class Settings {
       default:
         throw wrong(CODEC, codec, "auto, lz4, zstd or none");
     }
+  }
+
+  /** What Spark's own settings ask for. It takes a codec by its short name or its class. */
+  private static String sparksCodec(SparkConf conf) {
+    if (!conf.getBoolean("spark.shuffle.compress", true)) {
+      return "none";
+    }
+    if (!conf.contains(SPARK_CODEC)) {
+      return "auto";
+    }
+    String chosen = conf.get(SPARK_CODEC);
+    for (String name : Arrays.asList("lz4", "zstd")) {
+      String type = "org.apache.spark.io." + name + "CompressionCodec";
+      if (chosen.equalsIgnoreCase(name) || chosen.equalsIgnoreCase(type)) {
+        return name;
+      }
+    }
+    LOG.warn("Humpyard lacks the {} `{}`, so shuffles use {}=auto", SPARK_CODEC, chosen, CODEC);
+    return "auto";
   }
 
   /** How many tasks an executor runs at once. A driver that cannot know checks for one. */

@@ -5,6 +5,7 @@ import java.lang.reflect.Constructor;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.util.Arrays;
+import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.TaskContext;
 import org.apache.spark.scheduler.MapStatus;
@@ -70,19 +71,32 @@ final class SparkCompat {
     }
   }
 
-  private static final class Rows {
-    static final Field NUM_FIELDS = field("numFields");
-    static final Field DATA_SIZE = field("dataSize");
+  /**
+   * Stops reducers from preferring a host that does not exist, and so from waiting behind tasks
+   * with real preferences. The tracker has read its setting before any shuffle manager starts.
+   */
+  static void turnOffReduceLocality(MapOutputTrackerMaster tracker) {
+    Field enabled = field(MapOutputTrackerMaster.class, "shuffleLocalityEnabled");
+    reflect(
+        () -> {
+          enabled.setBoolean(tracker, false);
+          return null;
+        });
+  }
 
-    static Field field(String name) {
-      Field field = (Field) reflect(() -> UnsafeRowSerializer.class.getDeclaredField(name));
-      field.setAccessible(true);
-      return field;
-    }
+  private static final class Rows {
+    static final Field NUM_FIELDS = field(UnsafeRowSerializer.class, "numFields");
+    static final Field DATA_SIZE = field(UnsafeRowSerializer.class, "dataSize");
 
     static Object read(Field field, Serializer serializer) {
       return reflect(() -> field.get(serializer));
     }
+  }
+
+  private static Field field(Class<?> owner, String name) {
+    Field field = (Field) reflect(() -> owner.getDeclaredField(name));
+    field.setAccessible(true);
+    return field;
   }
 
   private static Method method(Class<?> owner, String name) {

@@ -7,11 +7,10 @@ import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.MapOutputTrackerWorker;
 import org.apache.spark.ShuffleStatus;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
 import org.apache.spark.scheduler.MapStatus;
 import org.apache.spark.shuffle.FetchFailedException;
 import org.apache.spark.shuffle.MetadataFetchFailedException;
-import org.apache.spark.storage.BlockManagerId;
-import org.apache.spark.storage.BlockManagerId$;
 import org.apache.spark.unsafe.Platform;
 import scala.Option;
 
@@ -33,15 +32,6 @@ final class Winners {
     this.startPartition = startPartition;
     this.endPartition = endPartition;
     this.statuses = statuses;
-  }
-
-  /**
-   * The executor id is no real one, whose loss would drop the output, and differs between shuffles,
-   * so that a fetch failure drops only this one's.
-   */
-  static BlockManagerId location(int shuffleId, String receipt) {
-    return BlockManagerId$.MODULE$.apply(
-        "humpyard-shuffle-" + shuffleId, "humpyard.invalid", 1, Option.apply(receipt));
   }
 
   static Winners of(int shuffleId, int startMap, int endMap, int startPartition, int endPartition) {
@@ -86,7 +76,7 @@ final class Winners {
       }
       if (any) {
         filled.add(-1);
-        receipts.append(status.location().topologyInfo().get()).append(',');
+        Locations.appendReceipt(status.location(), receipts);
       }
     }
     return Native.openReader(
@@ -98,12 +88,15 @@ final class Winners {
         checkKilled);
   }
 
-  /** Makes Spark run the shuffle's map stage again. */
-  RuntimeException fetchFailed(HumpyardException.DataLost cause) {
-    BlockManagerId location = location(shuffleId, null);
+  /**
+   * Makes Spark run the lost maps again. The failure names no location, for which Spark would drop
+   * every map of every shuffle.
+   */
+  RuntimeException fetchFailed(HumpyardException.DataLost cause, String loss, TaskContext context) {
+    LossEndpoint.report(shuffleId, loss, context);
     return rethrow(
         new FetchFailedException(
-            location, shuffleId, -1, -1, startPartition, cause.getMessage(), cause));
+            null, shuffleId, -1, -1, startPartition, cause.getMessage(), cause));
   }
 
   /** Spark's fetch failures are checked exceptions that its own interfaces do not declare. */

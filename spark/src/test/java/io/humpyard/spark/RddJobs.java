@@ -41,6 +41,8 @@ public final class RddJobs {
                 .mapToPair(word -> new Tuple2<>(word, 1L))
                 .reduceByKey(Long::sum, 7),
             false);
+      case "combine-objects":
+        return summarize(items.reduceByKey(RddJobs::add, 4), false);
       case "group":
         return summarize(items.groupByKey(11).mapValues(RddJobs::sorted), false);
       case "sort":
@@ -64,6 +66,20 @@ public final class RddJobs {
       default:
         throw new IllegalArgumentException(job);
     }
+  }
+
+  /** Shuffles the text of the first of {@code rows} as one record. */
+  public static String huge(Dataset<Row> rows) {
+    JavaPairRDD<Long, String> pairs =
+        rows.where("id = 0").javaRDD().mapToPair(row -> new Tuple2<>(0L, row.getString(1)));
+    return summarize(pairs.partitionBy(new HashPartitioner(1)), false);
+  }
+
+  private static Item add(Item left, Item right) {
+    Item sum = new Item();
+    sum.cents = left.cents + right.cents;
+    sum.comment = Collections.max(Arrays.asList(left.comment, right.comment));
+    return sum;
   }
 
   private static Item fill(Item item, Row row) {

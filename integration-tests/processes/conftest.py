@@ -1,0 +1,38 @@
+"""One driver JVM for each Spark version, in which tests start context after context."""
+
+import pytest
+from scenes import LOCAL
+
+from harness.cluster import running_cluster
+from harness.paths import SPARK_VERSIONS
+from harness.spark import running_driver
+
+
+@pytest.fixture(scope="session", params=SPARK_VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def spark(version, tmp_path_factory):
+    with running_driver(version, tmp_path_factory.mktemp("spark"), "4g") as driver:
+        yield driver
+
+
+@pytest.fixture
+def cluster(request, spark, tmp_path):
+    """One master and three workers. The mark `cluster` gives them options."""
+    mark = request.node.get_closest_marker("cluster")
+    with running_cluster(tmp_path, masters=1, workers=3, **mark.kwargs if mark else {}) as cluster:
+        yield cluster
+        spark.start(LOCAL)
+
+
+def pytest_collection_modifyitems(items):
+    """Spark has row checksums from 4.1 on, so there is no such case for earlier versions."""
+
+    def exists(item):
+        needs_checksums = item.get_closest_marker("checksums")
+        return not (needs_checksums and item.callspec.params["version"].startswith(("3.", "4.0.")))
+
+    items[:] = filter(exists, items)

@@ -1,0 +1,136 @@
+"""How tests set Spark up, steer its tasks and learn what it did."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as f
+from pyspark.sql.types import LongType
+
+from harness.cluster import wait_until
+from harness.queries import digest
+from harness.spark import humpyard_settings
+
+LOCAL = {
+    "spark.master": "local[2]",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.extraListeners": "io.humpyard.spark.History",
+}
+STATIC_PLANS = {"spark.sql.adaptive.enabled": "false"}
+# The defaults from Spark 4.2 on.
+CHECKSUMS = {
+    "spark.sql.shuffle.orderIndependentChecksum.enabled": "true",
+    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "true",
+}
+ONE_COPY = {"spark.humpyard.copies": "1"}
+
+
+def through(cluster, settings=None):
+    return LOCAL | humpyard_settings(cluster.addresses) | (settings or {})
+
+
+def built_in_then_humpyard(spark, cluster, settings, scene):
+    """Plays `scene()` with each shuffle, and returns what both must return."""
+    spark.start(LOCAL | settings)
+    expected = scene()
+    spark.run(tasks)
+    spark.start(through(cluster, settings))
+    assert scene() == expected
+    assert spark.shuffle_files() == []
+    return expected
+
+
+def same_result(spark, cluster, settings, job, *arguments):
+    return built_in_then_humpyard(spark, cluster, settings, lambda: spark.run(job, *arguments))
+
+
+def in_background(spark, job, *arguments):
+    thread = ThreadPoolExecutor(1)
+    result = thread.submit(spark.run, job, *arguments)
+    thread.shutdown(wait=False)
+    return result
+
+
+@contextmanager
+def frozen(servers):
+    for server in servers:
+        server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.process.send_signal(signal.SIGCONT)
+
+
+def delete_files(cluster, shuffle, workers):
+    """Takes a committed shuffle's files from under running workers, unknown to the master."""
+
+    def committed():
+        rows = cluster.json("shuffles")
+        return [r for r in rows if r["shuffle"] == shuffle and r["state"] == "committed"]
+
+    wait_until(committed, "the shuffle is committed")
+    pattern = f"{committed()[0]['generation']}-*.slot"
+    files = [file for worker in workers for file in worker.folder.rglob(pattern)]
+    assert files
+    for file in files:
+        file.unlink()
+
+
+class Script:
+    """Orders for the attempts of one stage. An attempt is "PARTITION-STAGEATTEMPT-ATTEMPT"."""
+
+    def __init__(self, parent, name):
+        self.folder = parent / f"{name}-{len(list(parent.iterdir()))}"
+        self.folder.mkdir()
+
+    def order(self, attempt, order):
+        (self.folder / attempt).write_text(order)
+        return self
+
+    def reached(self, attempt):
+        return (self.folder / f"{attempt}.reached").exists()
+
+    def wait_for(self, attempt):
+        wait_until(lambda: self.reached(attempt), f"attempt {attempt} has its order")
+
+    def release(self, attempt):
+        self.wait_for(attempt)
+        (self.folder / attempt).unlink()
+
+    def task_id(self, spark, row):
+        """A column of each task's id. A task takes its order at its row number `row`."""
+        spark.udf.registerJavaFunction("script", "io.humpyard.spark.Script", LongType())
+        now = f.monotonically_increasing_id() % 2**33 == row
+        return f.call_udf("script", f.lit(str(self.folder)), now)
+
+
+# The rest runs in the driver.
+
+KEPT = {}
+
+
+def tasks(spark):
+    """The tasks that have ended since the last call."""
+    spark._jsc.sc().listenerBus().waitUntilEmpty()
+    ended = json.loads(spark._jvm.io.humpyard.spark.History.take())
+    return [SimpleNamespace(**task) for task in ended]
+
+
+def keep(spark, frame):
+    """Holds on to a frame's shuffles, so that each `kept_digest` reads the same ones."""
+    rows = spark._jsparkSession.createDataFrame(frame._jdf.toDF().rdd(), frame._jdf.schema())
+    KEPT["frame"] = DataFrame(rows, spark)
+
+
+def kept_digest(spark):
+    return digest(KEPT["frame"])
+
+
+def winners(spark, shuffle):
+    """By map, the task whose output the driver holds, or None."""
+    status = spark._jsc.sc().env().mapOutputTracker().shuffleStatuses().apply(shuffle)
+    return [None if map is None else map.mapId() for map in status.mapStatuses()]
