@@ -1,11 +1,12 @@
 """One driver JVM for each Spark version, in which tests start context after context."""
 
 import pytest
-from scenes import LOCAL
 
 from harness.cluster import running_cluster
 from harness.paths import SPARK_VERSIONS
 from harness.spark import running_driver
+
+pytest.register_assert_rewrite("scenes")
 
 
 @pytest.fixture(scope="session", params=SPARK_VERSIONS)
@@ -25,7 +26,7 @@ def cluster(request, spark, tmp_path):
     mark = request.node.get_closest_marker("cluster")
     with running_cluster(tmp_path, masters=1, workers=3, **mark.kwargs if mark else {}) as cluster:
         yield cluster
-        spark.start(LOCAL)
+        spark.start({"spark.master": "local"})
 
 
 def pytest_collection_modifyitems(items):

@@ -35,6 +35,7 @@ def through(cluster, settings=None):
 def built_in_then_humpyard(spark, cluster, settings, scene):
     """Plays `scene()` with each shuffle, and returns what both must return."""
     spark.start(LOCAL | settings)
+    spark.run(tasks)
     expected = scene()
     spark.run(tasks)
     spark.start(through(cluster, settings))
@@ -113,6 +114,10 @@ class Script:
 KEPT = {}
 
 
+def inside(spark):
+    return spark._jvm.io.humpyard.spark.Inside
+
+
 def tasks(spark):
     """The tasks that have ended since the last call."""
     spark._jsc.sc().listenerBus().waitUntilEmpty()
@@ -132,5 +137,4 @@ def kept_digest(spark):
 
 def winners(spark, shuffle):
     """By map, the task whose output the driver holds, or None."""
-    status = spark._jsc.sc().env().mapOutputTracker().shuffleStatuses().apply(shuffle)
-    return [None if map is None else map.mapId() for map in status.mapStatuses()]
+    return [None if map is None else map.mapId() for map in inside(spark).mapStatuses(shuffle)]

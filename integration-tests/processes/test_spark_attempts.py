@@ -13,6 +13,7 @@ from scenes import (
     Script,
     built_in_then_humpyard,
     in_background,
+    inside,
     same_result,
     tasks,
     winners,
@@ -181,8 +182,7 @@ def map_checksums(spark, expressions):
         execution = values.repartition(3, "value")._jdf.queryExecution()
         execution.toRdd().count()
         shuffle = execution.executedPlan().shuffleDependency().shuffleId()
-        status = spark._jsc.sc().env().mapOutputTracker().shuffleStatuses().apply(shuffle)
-        checksums.append(status.mapStatuses()[0].checksumValue())
+        checksums.append(inside(spark).mapStatuses(shuffle)[0].checksumValue())
     return [checksums.index(checksum) for checksum in checksums]
 
 

@@ -18,6 +18,7 @@ from scenes import (
     LOCAL,
     STATIC_PLANS,
     frozen,
+    inside,
     keep,
     kept_digest,
     same_result,
@@ -43,7 +44,7 @@ def start_kept_job(spark):
 
 
 def memory_used(spark):
-    return spark._jsc.sc().env().shuffleManager().memoryUsed()
+    return inside(spark).memoryUsed()
 
 
 def cancel(spark):
@@ -90,20 +91,23 @@ def wait_until_deleted(spark, cluster):
 
 
 def remove_first_shuffle(spark):
-    spark._jsc.sc().cleaner().get().doCleanupShuffle(0, True)
+    spark._jsc.sc().shuffleDriverComponents().removeShuffle(0, True)
 
 
 def test_shuffle_can_be_written_again_after_removal_and_goes_when_dropped(spark, cluster):
     spark.start(LOCAL | STATIC_PLANS)
     spark.run(keep_numbers, 100_000)
     expected = spark.run(kept_digest)
-    spark.start(through(cluster, STATIC_PLANS))
+    # No external shuffle service runs, so the removal would fail if Spark turned to one.
+    service = {f"spark.shuffle.service.{name}": "true" for name in ["enabled", "removeShuffle"]}
+    spark.start(through(cluster, STATIC_PLANS | service))
     spark.run(keep_numbers, 100_000)
     generations = []
     for _ in range(2):
-        spark.run(remove_first_shuffle)
         assert spark.run(kept_digest) == expected
         generations += [s["generation"] for s in cluster.json("shuffles") if s["shuffle"] == 0]
+        spark.run(remove_first_shuffle)
+    assert spark.run(kept_digest) == expected
     assert generations[0] < generations[1]
     spark.run(drop_kept_frame)
     wait_until_deleted(spark, cluster)

@@ -9,6 +9,7 @@ from pyspark import TaskContext
 from pyspark.sql import functions as f
 from scenes import (
     CHECKSUMS,
+    KEPT,
     LOCAL,
     ONE_COPY,
     STATIC_PLANS,
@@ -115,6 +116,66 @@ def test_driver_hears_of_a_declared_loss_with_no_reader(spark, cluster):
 
     wait_until(lambda: sum(t is None for t in union.winners().values()) == len(lost), "it hears")
     assert union.check_recovery(lost) == 0
+
+
+def holder_of_last_slot(cluster):
+    address = cluster.json("slots")[-1]["primary"]
+    return next(worker for worker in cluster.workers if worker.address == address)
+
+
+def large_maps(spark, script):
+    """Each map has pushed most of its rows when it takes its order."""
+    rows = spark.range(0, 400_000, 1, 2).where(script.task_id(spark, 199_999) >= 0)
+    padded = rows.select("id", *(f.xxhash64("id", f.lit(n)).alias(f"c{n}") for n in range(12)))
+    return digest(padded.repartition(2, "id"))
+
+
+@pytest.mark.cluster(master_options=["--worker-grace", "4s"])
+def test_map_that_finishes_after_its_slot_is_lost_runs_again_with_no_reader(
+    spark, cluster, tmp_path
+):
+    script = Script(tmp_path, "maps")
+    spark.start(LOCAL | SETTINGS)
+    expected = spark.run(large_maps, script)
+    script.order("0-0-0", "hold").order("1-0-0", "hold")
+    spark.start(through(cluster, SETTINGS | ONE_COPY | {"spark.humpyard.memory": "32m"}))
+    spark.run(tasks)
+    job = in_background(spark, large_maps, script)
+    script.wait_for("0-0-0")
+    script.wait_for("1-0-0")
+    holder_of_last_slot(cluster).stop()
+    wait_until(lambda: cluster.json("slots")[0]["state"] == "lost", "the slot is lost")
+    time.sleep(2)
+    warnings = spark.log().count("The output of 1 maps is lost")
+    script.release("0-0-0")
+    wait_until(lambda: spark.log().count("The output of 1 maps is lost") > warnings, "it hears")
+    script.release("1-0-0")
+    assert job.result() == expected
+    runs = [
+        (t.stage_attempt, t.outcome) for t in spark.run(tasks) if (t.stage, t.partition) == (0, 0)
+    ]
+    assert runs == [(0, "Success"), (1, "Success")]
+
+
+def barrier_shuffle(spark, keep_it):
+    """Map `n` writes only to partition `n`."""
+    if keep_it:
+        maps = spark.sparkContext.range(0, 8000, 1, 8).barrier()
+        pairs = maps.mapPartitions(lambda numbers: ((n // 1000, n) for n in numbers))
+        KEPT["rdd"] = pairs.partitionBy(8, int)
+    return sorted(KEPT["rdd"].values().collect()) == list(range(8000))
+
+
+@pytest.mark.cluster(master_options=["--worker-grace", "4s"])
+def test_barrier_stage_that_loses_some_maps_runs_again_whole(spark, cluster):
+    spark.start(through(cluster, SETTINGS | ONE_COPY | {"spark.master": "local[8]"}))
+    assert spark.run(barrier_shuffle, True)
+    assert len({slot["primary"] for slot in cluster.json("slots")}) == 2
+    holder_of_last_slot(cluster).stop()
+    wait_until(lambda: None in spark.run(winners, 0), "the driver hears")
+    spark.run(tasks)
+    assert spark.run(barrier_shuffle, False)
+    assert sum(task.is_map for task in spark.run(tasks)) == 8
 
 
 def indeterminate_rdd(spark, script, last_stage_reads):

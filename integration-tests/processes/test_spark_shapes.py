@@ -3,7 +3,7 @@
 import jobs
 import pytest
 from pyspark.sql import functions as f
-from scenes import STATIC_PLANS, built_in_then_humpyard, same_result, tasks, through
+from scenes import STATIC_PLANS, built_in_then_humpyard, inside, same_result, tasks, through
 
 from harness import tpc
 from harness.queries import digest
@@ -14,7 +14,7 @@ NO_AUTO_RESET = KRYO | {"spark.kryo.registrator": "io.humpyard.spark.NoAutoReset
 
 
 def serializer(spark):
-    chosen = spark._jsc.sc().env().serializer()
+    chosen = inside(spark).serializer()
     return chosen.getClass().getSimpleName(), chosen.supportsRelocationOfSerializedObjects()
 
 
@@ -33,8 +33,10 @@ def test_combining_and_sorting_with_spills(spark, cluster, settings, expected):
     def scene():
         assert spark.run(serializer) == expected
         spark.run(tasks)
-        combined = spark.run(jobs.jvm_rdd, data, "combine-objects")
-        assert any(task.spilled for task in spark.run(tasks) if task.is_map)
+        combined = []
+        for name in ["combine-objects", "combine-with-kryo"]:
+            combined.append(spark.run(jobs.jvm_rdd, data, name))
+            assert any(task.spilled for task in spark.run(tasks) if task.is_map)
         ordered = spark.run(jobs.jvm_rdd, data, "sort")
         assert all(task.spilled for task in spark.run(tasks) if task.read)
         return combined, ordered
@@ -80,6 +82,15 @@ def test_records_of_256_mib(spark, cluster):
     assert cluster.total("pushed_bytes_total") > 3 * (256 << 20)
 
 
+def product(spark, readers, record_bytes):
+    return spark._jvm.io.humpyard.spark.RddJobs.product(spark._jsc, readers, record_bytes)
+
+
+@pytest.mark.long
+def test_finished_readers_of_one_task_hold_no_heap(spark, cluster):
+    assert same_result(spark, cluster, {}, product, 1536, 4 << 20) == 6 << 30
+
+
 def one_partition(spark, rows):
     wide = spark.range(0, rows, 1, 8).selectExpr("id", "repeat(md5(string(id)), 128) as text")
     return digest(wide.repartition(1, "text"))
@@ -108,6 +119,6 @@ def test_100_000_partitions(spark, cluster):
 def test_too_many_partitions_are_refused_before_any_task_runs(spark, cluster):
     spark.start(through(cluster))
     spark.run(tasks)
-    with pytest.raises(SparkError, match="has 16777217 partitions, and must have 1 to 16777216"):
-        spark.run(many_partitions, 2**24 + 1)
+    with pytest.raises(SparkError, match="has 33554433 partitions, and must have 1 to 33554432"):
+        spark.run(many_partitions, 2**25 + 1)
     assert spark.run(tasks) == []

@@ -67,7 +67,7 @@ def test_suite(version, suite, tmp_path):
         command += [f"-D{name}={value}" for name, value in properties.items()]
         command += ["org.scalatest.tools.Runner", "-oW", "-u", "reports", "-s", suite]
         with process_group(command, tmp_path / "suite.log", environment) as process:
-            process.wait(1800)
+            process.wait(1200)
         assert cluster.total("replicated_bytes_total") > 0
 
     (report,) = (tmp_path / "reports").glob("*.xml")

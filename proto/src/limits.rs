@@ -12,8 +12,8 @@ pub const MAX_FRAME_BYTES: usize = 1 << 20;
 /// The bytes that a sender may have on their way to one worker without credit.
 pub const UNCREDITED_BYTES: usize = 256 << 10;
 
-/// The most partitions in a shuffle. It is also the most that Spark's serialized shuffle takes.
-pub const MAX_PARTITIONS: u32 = 1 << 24;
+/// The most partitions in a shuffle. It is twice what Spark's own serialized shuffle takes.
+pub const MAX_PARTITIONS: u32 = 1 << 25;
 
 /// The most bytes in one record. It is also the most that a Java array holds.
 pub const MAX_RECORD_BYTES: usize = i32::MAX as usize - 16;

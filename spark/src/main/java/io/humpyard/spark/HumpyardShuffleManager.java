@@ -83,8 +83,10 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
   private synchronized void attach(SparkContext spark) {
     if (!attached) {
       MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) spark.env().mapOutputTracker();
-      SparkCompat.turnOffReduceLocality(tracker);
-      LossEndpoint.start(spark.env().rpcEnv(), new LostMaps(client, tracker));
+      if (!spark.isLocal()) {
+        SparkCompat.turnOffReduceLocality(tracker);
+      }
+      LossEndpoint.start(spark.env().rpcEnv(), new LostMaps(client, spark, tracker));
       spark.addSparkListener(new CommitAtStageEnd(client));
       attached = true;
     }

@@ -7,6 +7,7 @@ import org.apache.spark.TaskContext;
 import org.apache.spark.shuffle.ShuffleReadMetricsReporter;
 import org.apache.spark.shuffle.ShuffleReader;
 import org.apache.spark.util.collection.ExternalSorter;
+import scala.Option;
 import scala.Product2;
 import scala.collection.Iterator;
 
@@ -44,7 +45,8 @@ final class HumpyardShuffleReader<K, V, C> implements ShuffleReader<K, C> {
     }
     if (dependency.keyOrdering().isDefined()) {
       ExternalSorter<K, C, C> sorter =
-          SparkCompat.sorter(context, dependency.keyOrdering(), dependency.serializer());
+          SparkCompat.sorter(
+              context, Option.empty(), dependency.keyOrdering(), dependency.serializer());
       records = sorter.insertAllAndUpdateMetrics(pairs(records));
     }
     return new InterruptibleIterator<>(context, pairs(records));

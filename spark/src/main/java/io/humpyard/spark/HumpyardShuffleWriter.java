@@ -40,9 +40,7 @@ final class HumpyardShuffleWriter<K, V, C> extends ShuffleWriter<K, V> {
   @Override
   public void write(Iterator<Product2<K, V>> records) {
     Iterator<? extends Product2<K, ?>> output =
-        dependency.mapSideCombine()
-            ? dependency.aggregator().get().combineValuesByKey(records, context)
-            : records;
+        dependency.mapSideCombine() ? combine(records) : records;
     try (PageWriter pages = new PageWriter(client, shuffle, context)) {
       long count = shuffle.rowFields >= 0 ? writeRows(output, pages) : writeObjects(output, pages);
       long[] checksum = new long[1];
@@ -56,6 +54,13 @@ final class HumpyardShuffleWriter<K, V, C> extends ShuffleWriter<K, V> {
       status =
           SparkCompat.mapStatus(Locations.of(receipt, shuffle.barrier), sizes, mapId, checksum[0]);
     }
+  }
+
+  /** The aggregator's own methods would spill with the default serializer, not this shuffle's. */
+  private Iterator<Product2<K, C>> combine(Iterator<Product2<K, V>> records) {
+    return SparkCompat.sorter(
+            context, dependency.aggregator(), Option.empty(), dependency.serializer())
+        .insertAllAndUpdateMetrics(records);
   }
 
   /** Spark reuses the row, so its bytes are copied before the next is asked for. */

@@ -26,7 +26,7 @@ import scala.runtime.BoxedUnit;
 final class LossEndpoint implements RpcEndpoint {
   private static final Logger LOG = LoggerFactory.getLogger(LossEndpoint.class);
   private static final String NAME = "HumpyardLosses";
-  private static final long CHECK_MS = 250;
+  private static final long CHECK_MS = 500;
   private static final long KILL_CHECK_MS = 100;
   private static final long REPORT_TIMEOUT_MS = 120_000;
 
@@ -45,7 +45,9 @@ final class LossEndpoint implements RpcEndpoint {
     rpcEnv.setupEndpoint(NAME, new LossEndpoint(rpcEnv, maps));
   }
 
-  /** Returns once the driver has forgotten the lost maps. If it cannot, the next reader reports. */
+  /**
+   * Returns once the scheduler has been told the lost maps. If it cannot, the next reader reports.
+   */
   static void report(int shuffleId, String loss, TaskContext context) {
     String message = shuffleId + " " + context.taskAttemptId() + " " + loss;
     try {

@@ -1,39 +1,57 @@
 package io.humpyard.spark;
 
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.HashMap;
 import java.util.List;
-import java.util.function.IntPredicate;
+import java.util.Map;
+import java.util.function.Predicate;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleStatus;
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.DAGScheduler;
 import org.apache.spark.scheduler.MapStatus;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
-import scala.Tuple2;
+import scala.Option;
 import scala.collection.Iterator;
 
 /**
  * Makes the driver forget the maps whose output is lost. Spark then runs just those again, and
- * rolls back what it must, as it does when an executor with local shuffle files dies.
+ * rolls back what it must, as it does when a host with local shuffle files dies.
  */
 final class LostMaps {
   private static final Logger LOG = LoggerFactory.getLogger(LostMaps.class);
 
   private final NativeClient client;
+  private final SparkContext spark;
   private final MapOutputTrackerMaster tracker;
   private String declared = "";
 
-  LostMaps(NativeClient client, MapOutputTrackerMaster tracker) {
+  /** How many maps each shuffle had when it was last checked against {@link #declared}. */
+  private Map<ShuffleStatus, Integer> checked = new HashMap<>();
+
+  LostMaps(NativeClient client, SparkContext spark, MapOutputTrackerMaster tracker) {
     this.client = client;
+    this.spark = spark;
     this.tracker = tracker;
   }
 
-  /** Acts on what the master has declared lost since the last call. */
+  /** Acts on what the master has declared lost. A map can finish after its slot is lost. */
   void checkDeclared() {
     String loss = client.declaredLoss();
-    if (!loss.equals(declared) && !loss.isEmpty()) {
-      forget(outputs(id -> true, Long.MAX_VALUE), loss, false);
-    }
+    Map<ShuffleStatus, Integer> before = loss.equals(declared) ? checked : new HashMap<>();
     declared = loss;
+    checked = new HashMap<>();
+    if (!loss.isEmpty()) {
+      Predicate<ShuffleStatus> changed =
+          shuffle -> {
+            checked.put(shuffle, shuffle.numAvailableMapOutputs());
+            return !checked.get(shuffle).equals(before.get(shuffle));
+          };
+      forget(lostAmong(snapshots(changed), loss, false));
+    }
   }
 
   /**
@@ -41,72 +59,78 @@ final class LostMaps {
    * Spark allows a stage only four failures.
    */
   void reported(int shuffleId, long task, String loss) {
+    Option<ShuffleStatus> shuffle = tracker.shuffleStatuses().get(shuffleId);
+    if (shuffle.isEmpty()) {
+      return;
+    }
+    List<MapStatus[]> read = snapshots(other -> other == shuffle.get());
     // Task ids count up, and a map that started after the reader is not what it failed to read.
-    if (forget(outputs(id -> id == shuffleId, task), loss, loss.isEmpty())) {
-      forget(outputs(id -> true, Long.MAX_VALUE), loss, true);
+    Predicate<MapStatus> seen = map -> isLive(map) && map.mapId() < task;
+    if (lostAmong(read, loss, loss.isEmpty()).stream().anyMatch(seen)) {
+      forget(lostAmong(snapshots(any -> true), loss, true));
+    } else if (read.stream().flatMap(Arrays::stream).allMatch(seen)) {
+      // It read an attempt that a straggler has replaced. Spark does not tell executors of that.
+      shuffle.get().invalidateSerializedMapOutputStatusCache();
+      tracker.incrementEpoch();
     }
   }
 
-  private List<Output> outputs(IntPredicate shuffles, long beforeTask) {
-    List<Output> outputs = new ArrayList<>();
-    Iterator<Tuple2<Object, ShuffleStatus>> entries = tracker.shuffleStatuses().iterator();
-    while (entries.hasNext()) {
-      Tuple2<Object, ShuffleStatus> entry = entries.next();
-      if (!shuffles.test((Integer) entry._1())) {
-        continue;
+  private List<MapStatus[]> snapshots(Predicate<ShuffleStatus> wanted) {
+    List<MapStatus[]> snapshots = new ArrayList<>();
+    Iterator<ShuffleStatus> shuffles = tracker.shuffleStatuses().valuesIterator();
+    while (shuffles.hasNext()) {
+      ShuffleStatus shuffle = shuffles.next();
+      if (wanted.test(shuffle)) {
+        snapshots.add(shuffle.withMapStatuses(maps -> maps.clone()));
       }
-      MapStatus[] maps = entry._2().withMapStatuses(all -> all.clone());
-      for (int index = 0; index < maps.length; index++) {
-        MapStatus map = maps[index];
-        if (map != null && map.mapId() < beforeTask && Locations.isOurs(map.location())) {
-          outputs.add(new Output(entry._2(), index, map));
+    }
+    return snapshots;
+  }
+
+  private List<MapStatus> lostAmong(List<MapStatus[]> shuffles, String loss, boolean search) {
+    StringBuilder receipts = new StringBuilder();
+    for (MapStatus[] maps : shuffles) {
+      live(maps).forEach(map -> Locations.appendReceipt(map.location(), receipts));
+    }
+    boolean[] verdicts = client.areLost(loss, receipts.toString(), search);
+    List<MapStatus> lost = new ArrayList<>();
+    int next = 0;
+    for (MapStatus[] maps : shuffles) {
+      List<MapStatus> live = live(maps);
+      List<MapStatus> gone = new ArrayList<>();
+      for (MapStatus map : live) {
+        // There are no verdicts once the context has stopped.
+        if (next < verdicts.length && verdicts[next++]) {
+          gone.add(map);
         }
       }
-    }
-    return outputs;
-  }
-
-  private boolean forget(List<Output> outputs, String loss, boolean search) {
-    StringBuilder receipts = new StringBuilder();
-    outputs.forEach(output -> Locations.appendReceipt(output.map.location(), receipts));
-    boolean[] lost = client.areLost(loss, receipts.toString(), search);
-    int count = 0;
-    for (int position = 0; position < lost.length; position++) {
-      if (lost[position]) {
-        outputs.get(position).forget();
-        count++;
+      if (gone.isEmpty() || !Locations.isBarrier(gone.get(0).location())) {
+        lost.addAll(gone);
+      } else if (live.size() == maps.length) {
+        // The tasks of a barrier stage run together, so it goes whole, and only when it is whole.
+        lost.addAll(live);
       }
     }
-    if (count > 0) {
-      tracker.incrementEpoch();
-      LOG.warn(
-          "The output of {} maps is lost, and Spark will run them again if it needs it", count);
-    }
-    return count > 0;
+    return lost;
   }
 
-  private static final class Output {
-    final ShuffleStatus shuffle;
-    final int index;
-    final MapStatus map;
-
-    Output(ShuffleStatus shuffle, int index, MapStatus map) {
-      this.shuffle = shuffle;
-      this.index = index;
-      this.map = map;
+  /** The scheduler drops them on its own thread, as its decisions assume that nothing else does. */
+  private void forget(Collection<MapStatus> lost) {
+    DAGScheduler scheduler = spark.dagScheduler();
+    if (!lost.isEmpty() && scheduler != null) {
+      lost.forEach(map -> map.updateLocation(Locations.asLost(map.location())));
+      scheduler.workerRemoved("humpyard", Locations.LOST_HOST, "Humpyard lost map output");
+      LOG.warn("The output of {} maps is lost. Spark runs again those that it needs", lost.size());
     }
+  }
 
-    /**
-     * Each attempt has its own location, so a newer one stays. The tasks of a barrier stage can
-     * only run together: one that is unfinished is left to its readers, whose failure reruns it
-     * whole.
-     */
-    void forget() {
-      if (!Locations.isBarrier(map.location())) {
-        shuffle.removeMapOutput(index, map.location());
-      } else if (shuffle.numAvailableMapOutputs() == shuffle.mapStatuses().length) {
-        shuffle.removeOutputsByFilter(location -> true);
-      }
-    }
+  private static List<MapStatus> live(MapStatus[] maps) {
+    List<MapStatus> live = new ArrayList<>(Arrays.asList(maps));
+    live.removeIf(map -> !isLive(map));
+    return live;
+  }
+
+  private static boolean isLive(MapStatus map) {
+    return map != null && Locations.isLive(map.location());
   }
 }

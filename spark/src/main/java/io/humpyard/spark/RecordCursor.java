@@ -11,6 +11,7 @@ import org.apache.spark.util.TaskCompletionListener;
  */
 final class RecordCursor {
   private static final int PREFIX_BYTES = 4;
+  private static final byte[] NO_BYTES = {};
 
   private final NativeClient client;
   private final HumpyardShuffleHandle<?, ?, ?> shuffle;
@@ -24,9 +25,9 @@ final class RecordCursor {
   private boolean closed;
 
   /** Batches alternate between two arrays, so that the last record outlives {@link #hasNext}. */
-  private byte[] previous = new byte[0];
+  private byte[] previous = NO_BYTES;
 
-  private byte[] batch = new byte[0];
+  private byte[] batch = NO_BYTES;
   private int batchEnd;
   private int recordStart;
   private int recordEnd;
@@ -110,6 +111,8 @@ final class RecordCursor {
     reportPairs();
     complete = batchEnd == 0;
     if (complete) {
+      // The task keeps every cursor until it ends, and may open one for each row of a product.
+      previous = batch = NO_BYTES;
       close();
     }
     return !complete;

@@ -105,12 +105,13 @@ final class Settings {
   /** How many tasks an executor runs at once. A driver that cannot know checks for one. */
   private static int tasks(SparkConf conf, boolean isDriver) {
     String master = conf.get("spark.master", "");
-    boolean local = master.startsWith("local") && !master.startsWith("local-cluster");
+    boolean standalone = master.startsWith("spark://") || master.startsWith("local-cluster");
+    // By default a standalone executor has its machine's cores, and others have one.
+    int byDefault = standalone && !isDriver ? Runtime.getRuntime().availableProcessors() : 1;
     int cores =
-        local
+        master.startsWith("local") && !standalone
             ? SparkContext$.MODULE$.numDriverCores(master)
-            : conf.getInt(
-                "spark.executor.cores", isDriver ? 1 : Runtime.getRuntime().availableProcessors());
+            : conf.getInt("spark.executor.cores", byDefault);
     return Math.max(1, (int) (cores / conf.getDouble("spark.task.cpus", 1)));
   }
 

@@ -5,6 +5,7 @@ import java.lang.reflect.Constructor;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.util.Arrays;
+import org.apache.spark.Aggregator;
 import org.apache.spark.MapOutputTrackerMaster;
 import org.apache.spark.ShuffleDependency;
 import org.apache.spark.TaskContext;
@@ -38,18 +39,20 @@ final class SparkCompat {
   }
 
   @SuppressWarnings("unchecked")
-  static <K, C> ExternalSorter<K, C, C> sorter(
-      TaskContext context, Option<Ordering<K>> ordering, Serializer serializer) {
+  static <K, V, C> ExternalSorter<K, V, C> sorter(
+      TaskContext context,
+      Option<Aggregator<K, V, C>> aggregator,
+      Option<Ordering<K>> ordering,
+      Serializer serializer) {
     Constructor<?> constructor = ExternalSorter.class.getConstructors()[0];
     Class<?>[] types = constructor.getParameterTypes();
     Object[] arguments =
         Arrays.copyOf(
-            new Object[] {context, Option.empty(), Option.empty(), ordering, serializer},
-            types.length);
+            new Object[] {context, aggregator, Option.empty(), ordering, serializer}, types.length);
     if (types.length > 5) {
       arguments[5] = Array.newInstance(types[5].getComponentType(), 0);
     }
-    return (ExternalSorter<K, C, C>) reflect(() -> constructor.newInstance(arguments));
+    return (ExternalSorter<K, V, C>) reflect(() -> constructor.newInstance(arguments));
   }
 
   /** The number of fields if this is Spark SQL's own serializer, and otherwise -1. */

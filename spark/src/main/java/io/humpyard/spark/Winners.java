@@ -25,7 +25,9 @@ final class Winners {
   private final int shuffleId;
   private final int startPartition;
   private final int endPartition;
-  private final MapStatus[] statuses;
+
+  /** Dropped when the reader opens. */
+  private MapStatus[] statuses;
 
   private Winners(int shuffleId, int startPartition, int endPartition, MapStatus[] statuses) {
     this.shuffleId = shuffleId;
@@ -79,6 +81,7 @@ final class Winners {
         Locations.appendReceipt(status.location(), receipts);
       }
     }
+    statuses = null;
     return Native.openReader(
         shuffle,
         startPartition,

@@ -8,6 +8,8 @@ import java.util.List;
 import org.apache.spark.HashPartitioner;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.apache.spark.serializer.KryoSerializer;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import scala.Tuple2;
@@ -29,6 +31,38 @@ public final class RddJobs {
     }
   }
 
+  /** Java's serializer cannot write it. */
+  private static final class Total {
+    long cents;
+
+    Total(long cents) {
+      this.cents = cents;
+    }
+
+    Total add(long more) {
+      return new Total(cents + more);
+    }
+
+    @Override
+    public String toString() {
+      return Long.toString(cents);
+    }
+  }
+
+  /** One task reads a shuffle of one large record once for each of {@code readers}. */
+  public static long product(JavaSparkContext spark, int readers, int recordBytes) {
+    JavaPairRDD<Integer, byte[]> shuffled =
+        spark
+            .parallelize(Collections.singletonList(0), 1)
+            .mapToPair(key -> new Tuple2<>(key, new byte[recordBytes]))
+            .partitionBy(new HashPartitioner(1));
+    return spark
+        .parallelize(Collections.nCopies(readers, 0), 1)
+        .cartesian(shuffled)
+        .map(pair -> (long) pair._2()._2().length)
+        .reduce(Long::sum);
+  }
+
   /** Returns one line for each partition of the job's result. */
   public static String run(String job, Dataset<Row> lineitem) {
     JavaRDD<Row> rows = lineitem.select("l_orderkey", "l_extendedprice", "l_comment").javaRDD();
@@ -43,6 +77,18 @@ public final class RddJobs {
             false);
       case "combine-objects":
         return summarize(items.reduceByKey(RddJobs::add, 4), false);
+      case "combine-with-kryo":
+        return summarize(
+            items
+                .mapToPair(pair -> new Tuple2<>(pair._1() % 100, pair._2().cents))
+                .combineByKey(
+                    Total::new,
+                    Total::add,
+                    (left, right) -> left.add(right.cents),
+                    new HashPartitioner(2),
+                    true,
+                    new KryoSerializer(rows.context().getConf())),
+            false);
       case "group":
         return summarize(items.groupByKey(11).mapValues(RddJobs::sorted), false);
       case "sort":

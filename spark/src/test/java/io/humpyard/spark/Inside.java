@@ -1,0 +1,24 @@
+package io.humpyard.spark;
+
+import org.apache.spark.MapOutputTrackerMaster;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.scheduler.MapStatus;
+import org.apache.spark.serializer.Serializer;
+
+/** Parts of the driver's SparkEnv, which Py4J cannot reflect on in Spark 4.3. */
+public final class Inside {
+  private Inside() {}
+
+  public static MapStatus[] mapStatuses(int shuffleId) {
+    MapOutputTrackerMaster tracker = (MapOutputTrackerMaster) SparkEnv.get().mapOutputTracker();
+    return tracker.shuffleStatuses().apply(shuffleId).mapStatuses();
+  }
+
+  public static Serializer serializer() {
+    return SparkEnv.get().serializer();
+  }
+
+  public static long memoryUsed() {
+    return ((HumpyardShuffleManager) SparkEnv.get().shuffleManager()).memoryUsed();
+  }
+}
