@@ -39,7 +39,7 @@ PACKAGES = [f"java.{name}" for name in OPENED.split()] + INTERNALS.split()
 
 
 def excluded(version, suite):
-    """The tests that must fail, from lines of `VERSIONS | SUITE | REASON | TEST`."""
+    """The tests that must fail, from lines of `VERSION | SUITE | REASON | TEST`."""
     lines = Path(__file__).with_name("excluded.txt").read_text().splitlines()
     rows = [[cell.strip() for cell in line.split("|", 3)] for line in lines if line[:1].isalnum()]
     name = suite.split(".")[-1]

@@ -12,13 +12,16 @@ pub const FLUSHERS_PER_DISK: usize = 2;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
-/// Which threads run a job.
+/// Which of a disk's threads run a job. A queue in one lane delays no other.
 #[derive(Clone, Copy, Debug)]
 pub enum Lane {
-    /// The disk's own [`FLUSHERS_PER_DISK`] threads, which only write runs and so always free memory.
+    /// The [`FLUSHERS_PER_DISK`] threads, which only write runs and so always free memory.
     Flush,
-    /// Reads, syncs and deletions.
-    Other,
+    Read,
+    /// Syncs and deletions.
+    Sync,
+    /// What a heartbeat waits for.
+    Check,
 }
 
 /// One flat folder of files. Every method but `execute` may block.

@@ -69,7 +69,7 @@ impl Heartbeat {
         // No data is taken before the folders say whose it is.
         for volume in self.parts.store.volumes() {
             let (identity, disk) = (self.identity, volume.disk.clone());
-            disk::run(&volume.disk, Lane::Other, move || identity.save_if_absent(&*disk)).await?;
+            disk::run(&volume.disk, Lane::Check, move || identity.save_if_absent(&*disk)).await?;
         }
         self.parts.membership.registered(GrantKey(reply.grant_key.into()));
         info!(%cluster, "registered with the masters");
@@ -98,7 +98,7 @@ impl Heartbeat {
         let Parts { store, budget, .. } = &*self.parts;
         let free_bytes = join_all(store.volumes().iter().map(|volume| {
             let disk = volume.disk.clone();
-            let free = disk::run(&volume.disk, Lane::Other, move || {
+            let free = disk::run(&volume.disk, Lane::Check, move || {
                 disk.free_bytes().map_err(Error::internal)
             });
             within(DISK_TIMEOUT, "free space", free).map(|free| free.unwrap_or(0))

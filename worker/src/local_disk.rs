@@ -1,4 +1,4 @@
-//! A [`Disk`] on a local folder, with its flusher threads and its sled catalogue.
+//! A [`Disk`] on a local folder, with its threads and its sled catalogue.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,11 +16,15 @@ use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
 /// measurements.
 const MAX_RESERVE_BYTES: u64 = 2 << 30;
 const CATALOGUE_CACHE_BYTES: u64 = 1 << 20;
+/// Enough to keep a disk's queue busy. Each thread costs memory outside the limit.
+const REQUESTS_AT_ONCE: usize = 8;
 
 pub struct LocalDisk {
     folder: PathBuf,
-    /// The threads end when this is dropped.
     flushers: Sender<Job>,
+    readers: Sender<Job>,
+    syncers: Sender<Job>,
+    checker: Sender<Job>,
     catalogue: sled::Db,
     _lock: File,
 }
@@ -43,14 +47,26 @@ impl LocalDisk {
             fs::TryLockError::Error(cause) => cause,
         })?;
         let catalogue = open_catalogue(&folder.join("catalogue"))?;
-        let (flushers, jobs) = crossbeam_channel::unbounded::<Job>();
-        for jobs in std::iter::repeat_n(jobs, FLUSHERS_PER_DISK) {
-            std::thread::Builder::new()
-                .name("flusher".into())
-                .spawn(|| jobs.into_iter().for_each(|job| job()))?;
-        }
-        Ok(Self { folder, flushers, catalogue, _lock: lock })
+        Ok(Self {
+            folder,
+            flushers: start_threads("flusher", FLUSHERS_PER_DISK)?,
+            readers: start_threads("reader", REQUESTS_AT_ONCE)?,
+            syncers: start_threads("syncer", REQUESTS_AT_ONCE)?,
+            checker: start_threads("checker", 1)?,
+            catalogue,
+            _lock: lock,
+        })
     }
+}
+
+/// The threads end when their queue is dropped.
+fn start_threads(name: &str, count: usize) -> io::Result<Sender<Job>> {
+    let (queue, jobs) = crossbeam_channel::unbounded::<Job>();
+    for jobs in std::iter::repeat_n(jobs, count) {
+        let work = || jobs.into_iter().for_each(|job| job());
+        std::thread::Builder::new().name(name.into()).spawn(work)?;
+    }
+    Ok(queue)
 }
 
 fn open_catalogue(path: &Path) -> io::Result<sled::Db> {
@@ -68,11 +84,14 @@ impl Disk for LocalDisk {
     }
 
     fn execute(&self, lane: Lane, job: Job) {
-        match lane {
-            // A job that no thread is left to take is dropped, which its caller sees.
-            Lane::Flush => drop(self.flushers.send(job)),
-            Lane::Other => drop(tokio::task::spawn_blocking(job)),
-        }
+        let queue = match lane {
+            Lane::Flush => &self.flushers,
+            Lane::Read => &self.readers,
+            Lane::Sync => &self.syncers,
+            Lane::Check => &self.checker,
+        };
+        // A job that no thread is left to take is dropped, which its caller sees.
+        drop(queue.send(job));
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

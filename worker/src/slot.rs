@@ -174,7 +174,7 @@ impl Slot {
         let slot = self.clone();
         let committed = async {
             self.flush().await?;
-            disk::run(&self.volume.disk, Lane::Other, move || slot.change_file(Self::finish_file))
+            disk::run(&self.volume.disk, Lane::Sync, move || slot.change_file(Self::finish_file))
                 .await
         };
         let (state, bytes) = match (committed.await, self.accepted_bytes()) {
@@ -226,7 +226,7 @@ impl Slot {
     pub fn remove(self: Arc<Self>, reason: Error) {
         let disk = self.volume.disk.clone();
         disk.execute(
-            Lane::Other,
+            Lane::Sync,
             Box::new(move || {
                 let _writing = self.writing.lock();
                 self.discard(reason);
@@ -268,6 +268,6 @@ impl Slot {
             let page = file.and_then(|file| file::read_page(&*file, &runs, &query));
             Ok((page.map_err(|cause| disk::failure(&*disk, &name, cause))?, permit))
         };
-        disk::run(&self.volume.disk, Lane::Other, read).await
+        disk::run(&self.volume.disk, Lane::Read, read).await
     }
 }
