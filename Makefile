@@ -69,7 +69,7 @@ bench: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m bench.run $(ARGS)
 
 dist: rust-setup
-	@test -d target || echo "==> Building Humpyard. The first build takes about 6 minutes on two cores."
+	@test -d target || echo "==> Building Humpyard. The first build takes about 3 minutes on two cores."
 	cargo build $(CARGO_FLAGS) --target-dir target
 	$(MVN) package
 	rm -rf dist && mkdir -p dist/bin
