@@ -1,5 +1,6 @@
 """TPC-H and TPC-DS at scale 1, with Spark's defaults, give the built-in shuffle's results."""
 
+import re
 from collections import Counter
 from zipfile import ZipFile
 
@@ -58,7 +59,13 @@ def answer(spark, benchmark, data, text):
 def test_query(sides, benchmark, query):
     built_in, humpyard, cluster = sides
     with ZipFile(QUERY_TEXTS) as jar:
-        arguments = benchmark, tpc.data(benchmark, 1), jar.read(f"{benchmark}/{query}.sql").decode()
+        text = jar.read(f"{benchmark}/{query}.sql").decode()
+    # Spark's text of query 30 has another name for this column than the generator has.
+    text = re.sub(r"c_last_review_date\b", "c_last_review_date_sk", text)
+    if (benchmark, query) == ("tpcds", "q84"):
+        # Spark would broadcast every table, and shuffle nothing.
+        text = text.replace("SELECT", "SELECT /*+ MERGE(store_returns) */")
+    arguments = benchmark, tpc.data(benchmark, 1), text
     before = cluster.total("fetched_bytes_total")
     expected = built_in.run(answer, *arguments)
     assert humpyard.run(answer, *arguments) == expected
