@@ -46,6 +46,14 @@ def test_combining_and_sorting_with_spills(spark, cluster, settings, expected):
     assert cluster.total("fetched_bytes_total") > 0
 
 
+@pytest.mark.smoke
+def test_java_serializer_with_too_many_partitions_for_a_stream_each(spark, cluster):
+    same_result(spark, cluster, {}, jobs.jvm_rdd, tpc.data("tpch", 0.1), "many-partitions")
+    # With a stream for every few pairs, class descriptions would outweigh the data.
+    written = [task.written for task in spark.run(tasks) if task.is_map]
+    assert 0 < sum(written) == cluster.total("pushed_bytes_total") < 300_000 * 50
+
+
 def empty_shapes(spark):
     no_maps = spark.sparkContext.emptyRDD()._jrdd
     assert no_maps.getNumPartitions() == 0

@@ -83,7 +83,8 @@ final class HumpyardShuffleWriter<K, V, C> extends ShuffleWriter<K, V> {
 
   private long writeObjects(Iterator<? extends Product2<K, ?>> records, PageWriter pages) {
     Partitioner partitioner = dependency.partitioner();
-    RecordSerializer serializer = new RecordSerializer(dependency.serializer(), pages);
+    RecordSerializer serializer =
+        new RecordSerializer(dependency.serializer(), shuffle.partitions(), pages);
     long count = 0;
     while (records.hasNext()) {
       Product2<K, ?> record = records.next();

@@ -7,15 +7,21 @@ import org.apache.spark.serializer.SerializationStream;
 import org.apache.spark.serializer.Serializer;
 import org.apache.spark.serializer.SerializerInstance;
 import org.apache.spark.unsafe.Platform;
+import org.apache.spark.util.collection.PartitionedPairBuffer;
+import scala.Option;
+import scala.Tuple2;
+import scala.collection.Iterator;
 import scala.reflect.ClassTag;
 import scala.reflect.ClassTag$;
 
 /**
- * Turns pairs into Humpyard's records with Spark's serializer. Each pair is serialized at once,
- * because its producer may change it afterwards.
+ * Turns pairs into Humpyard's records with Spark's serializer.
  *
  * <p>If the serializer's output can be cut apart and regrouped, as Kryo's can, a record is one
  * pair. Otherwise, as for Java's, a record is a whole stream of several pairs for one partition.
+ *
+ * <p>A pair is serialized at once, because its producer may change it afterwards. The exception is
+ * whole streams for many partitions, where Spark's own shuffle keeps the objects too.
  */
 final class RecordSerializer {
   private static final ClassTag<Object> ANY = ClassTag$.MODULE$.Object();
@@ -23,22 +29,25 @@ final class RecordSerializer {
   /** A partition's stream ends at this size, which is many times that of its class descriptions. */
   private static final int STREAM_BYTES = 32 << 10;
 
-  /** A guess at the heap that an open stream takes besides its output. */
-  private static final int OPEN_STREAM_BYTES = 8 << 10;
+  /** Pairs that wait are serialized when they take this much heap. */
+  private static final long MAX_WAITING_BYTES = 32 << 20;
 
-  /** All streams end when together they take this much heap. */
-  private static final long MAX_OPEN_BYTES = 32 << 20;
+  /** This many open streams take about as much. */
+  private static final int MAX_OPEN_STREAMS = 800;
 
   private final SerializerInstance serializer;
   private final PageWriter pages;
   private final Stream shared;
   private final Map<Integer, Stream> open = new HashMap<>();
-  private long openBytes;
 
-  RecordSerializer(Serializer serializer, PageWriter pages) {
+  /** Null unless there are too many partitions to keep a stream open for each. */
+  private PartitionedPairBuffer<Object, Object> waiting;
+
+  RecordSerializer(Serializer serializer, int partitions, PageWriter pages) {
     this.serializer = serializer.newInstance();
     this.pages = pages;
     shared = serializer.supportsRelocationOfSerializedObjects() ? new Stream() : null;
+    waiting = shared == null && partitions > MAX_OPEN_STREAMS ? emptyBuffer() : null;
   }
 
   void write(int partition, Object key, Object value) {
@@ -46,34 +55,56 @@ final class RecordSerializer {
       shared.add(key, value);
       shared.objects.flush();
       shared.emit(partition);
-      return;
-    }
-    Stream stream = open.get(partition);
-    if (stream == null) {
-      stream = new Stream();
-      open.put(partition, stream);
+    } else if (waiting == null) {
+      addToStream(partition, key, value);
     } else {
-      openBytes -= OPEN_STREAM_BYTES + stream.size();
-    }
-    stream.add(key, value);
-    if (stream.size() >= STREAM_BYTES) {
-      open.remove(partition).end(partition);
-    } else if ((openBytes += OPEN_STREAM_BYTES + stream.size()) > MAX_OPEN_BYTES) {
-      endOpenStreams();
+      waiting.insert(partition, key, value);
+      if (waiting.estimateSize() > MAX_WAITING_BYTES) {
+        writeWaiting();
+      }
     }
   }
 
   void finish() {
-    endOpenStreams();
     if (shared != null) {
       shared.objects.close();
+    } else if (waiting != null) {
+      writeWaiting();
     }
+    endOpenStreams();
+  }
+
+  private void addToStream(int partition, Object key, Object value) {
+    Stream stream = open.computeIfAbsent(partition, absent -> new Stream());
+    stream.add(key, value);
+    if (stream.size() >= STREAM_BYTES) {
+      open.remove(partition).end(partition);
+    }
+  }
+
+  /** The sort is stable, so each partition keeps its order. */
+  private void writeWaiting() {
+    Iterator<Tuple2<Tuple2<Object, Object>, Object>> pairs =
+        waiting.partitionedDestructiveSortedIterator(Option.empty());
+    for (int last = -1; pairs.hasNext(); ) {
+      Tuple2<Tuple2<Object, Object>, Object> pair = pairs.next();
+      int partition = (Integer) pair._1()._1();
+      if (partition != last) {
+        endOpenStreams();
+        last = partition;
+      }
+      addToStream(partition, pair._1()._2(), pair._2());
+    }
+    waiting = emptyBuffer();
   }
 
   private void endOpenStreams() {
     open.forEach((partition, stream) -> stream.end(partition));
     open.clear();
-    openBytes = 0;
+  }
+
+  private static PartitionedPairBuffer<Object, Object> emptyBuffer() {
+    return new PartitionedPairBuffer<>(64);
   }
 
   private final class Stream extends ByteArrayOutputStream {

@@ -102,6 +102,15 @@ public final class RddJobs {
             items.join(items.mapValues(item -> item.cents).reduceByKey(Long::sum), 6), false);
       case "partition":
         return summarize(items.partitionBy(new HashPartitioner(3)), false);
+      case "many-partitions":
+        // One map has more pairs than may wait to be serialized, and the order of its pairs shows.
+        return summarize(
+            rows.coalesce(1)
+                .flatMap(row -> Collections.nCopies(2, row).iterator())
+                .mapToPair(row -> new Tuple2<>(row.getLong(0), fill(new Item(), row)))
+                .partitionBy(new HashPartitioner(1001))
+                .coalesce(2),
+            true);
       case "partition-one-reused-object":
         // Only for Kryo: Java's serializer writes a back-reference, with Spark's own shuffle too.
         Item reused = new Item();
