@@ -31,7 +31,6 @@ def test_shuffle_of_ten_times_the_workers_memory(spark, cluster):
     grown = [
         peak_resident_bytes(w) - before for w, before in zip(cluster.workers, idle, strict=True)
     ]
-    print(idle, grown)
     assert max(grown) < 2 * WORKER_MEMORY
 
 

@@ -69,5 +69,4 @@ def test_query(sides, benchmark, query):
     before = cluster.total("fetched_bytes_total")
     expected = built_in.run(answer, *arguments)
     assert humpyard.run(answer, *arguments) == expected
-    print(sum(expected.values()), "rows")
     assert cluster.total("fetched_bytes_total") > before
