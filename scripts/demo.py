@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import queries, tpch
+from harness import queries, tpc
 from harness.cluster import running_cluster, wait_until
 from harness.paths import SPARK_VERSIONS
 from harness.spark import humpyard_settings, running_driver
@@ -24,7 +24,7 @@ def step(text: str) -> None:
 
 
 def demo(folder: Path) -> None:
-    data, version = tpch.data(1), SPARK_VERSIONS[-1]
+    data, version = tpc.data("tpch", 1), SPARK_VERSIONS[-1]
     step("Starting three masters and three workers")
     with (
         running_cluster(folder, masters=3, workers=3) as cluster,
