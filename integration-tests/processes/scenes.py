@@ -20,6 +20,8 @@ LOCAL = {
     "spark.extraListeners": "io.humpyard.spark.History",
 }
 STATIC_PLANS = {"spark.sql.adaptive.enabled": "false"}
+NO_CLEANUP = {"spark.cleaner.referenceTracking": "false"}
+KRYO = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
 # The defaults from Spark 4.2 on.
 CHECKSUMS = {
     "spark.sql.shuffle.orderIndependentChecksum.enabled": "true",
@@ -116,6 +118,10 @@ KEPT = {}
 
 def inside(spark):
     return spark._jvm.io.humpyard.spark.Inside
+
+
+def executors(spark):
+    return spark._jsc.sc().getExecutorIds().size()
 
 
 def tasks(spark):

@@ -2,7 +2,7 @@
 
 import pytest
 from pyspark.sql import functions as f
-from scenes import built_in_then_humpyard, tasks
+from scenes import NO_CLEANUP, built_in_then_humpyard, tasks
 
 from harness.cluster import wait_until
 from harness.queries import digest_frame
@@ -54,8 +54,7 @@ def test_read(spark, cluster, spec, settings, maps, key):
         assert spec in specs
         return result
 
-    kept = {"spark.cleaner.referenceTracking": "false"}
-    built_in_then_humpyard(spark, cluster, settings | kept, scene)
+    built_in_then_humpyard(spark, cluster, settings | NO_CLEANUP, scene)
     # Spark counts only the blocks that its tasks wanted.
     assert cluster.total("fetched_bytes_total") == sum(task.read for task in spark.run(tasks)) > 0
     wait_until(

@@ -9,9 +9,11 @@ from pyspark import BarrierTaskContext
 from pyspark.sql import functions as f
 from scenes import (
     CHECKSUMS,
+    NO_CLEANUP,
     STATIC_PLANS,
     Script,
     built_in_then_humpyard,
+    executors,
     in_background,
     inside,
     same_result,
@@ -23,7 +25,7 @@ from harness.cluster import wait_until
 from harness.spark import CLASSES
 
 MAPS, ROWS_PER_MAP = 3, 200_000
-SETTINGS = STATIC_PLANS | {"spark.cleaner.referenceTracking": "false"}
+SETTINGS = STATIC_PLANS | NO_CLEANUP
 # A map fills its arena twice, so an attempt that stops at its last row has pushed most of its rows.
 SMALL_ARENA = {"spark.humpyard.memory": "32m"}
 
@@ -80,7 +82,7 @@ def start_executor(spark, host):
     launcher = spark._jvm.org.apache.spark.launcher
     variables["JDK_JAVA_OPTIONS"] = launcher.JavaModuleOptions.defaultModuleOptions()
     subprocess.Popen(command, env=os.environ | variables)
-    wait_until(lambda: spark._jsc.sc().getExecutorIds().size() == 2, "there are two executors")
+    wait_until(lambda: executors(spark) == 2, "there are two executors")
 
 
 def test_speculation(spark, cluster, tmp_path):

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from scenes import (
     LOCAL,
+    NO_CLEANUP,
     STATIC_PLANS,
     Script,
     delete_files,
+    executors,
     in_background,
     keep,
     kept_digest,
@@ -23,7 +25,7 @@ from harness.cluster import free_addresses, running_cluster, wait_until
 from harness.spark import SparkError, humpyard_settings
 
 MAPS = 4
-SETTINGS = STATIC_PLANS | {"spark.cleaner.referenceTracking": "false"}
+SETTINGS = STATIC_PLANS | NO_CLEANUP
 DYNAMIC = SETTINGS | {
     "spark.master": "local-cluster[1,2,1024]",
     "spark.dynamicAllocation.enabled": "true",
@@ -50,10 +52,6 @@ def expected(spark, scripts):
     digest = spark.run(kept_digest)
     spark.run(tasks)
     return digest
-
-
-def executors(spark):
-    return spark._jsc.sc().getExecutorIds().size()
 
 
 def kill_executors(driver):

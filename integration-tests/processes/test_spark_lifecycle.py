@@ -1,6 +1,5 @@
 """Tasks, shuffles, contexts and drivers end, and leave nothing behind."""
 
-import gc
 import os
 import signal
 import threading
@@ -26,6 +25,7 @@ from scenes import (
     through,
 )
 
+from bench.jobs import collect_garbage
 from harness.cluster import wait_until
 from harness.queries import digest
 from harness.spark import running_driver
@@ -69,11 +69,6 @@ def test_killed_tasks_that_wait_for_workers_stop_and_free_their_memory(spark, cl
         outcomes, seconds = spark.run(cancel)
         assert outcomes == {"TaskKilled"} and seconds < 1
         wait_until(lambda: spark.run(memory_used) == 0, "their memory is free", seconds=1)
-
-
-def collect_garbage(spark):
-    gc.collect()
-    spark._jvm.System.gc()
 
 
 def drop_kept_frame(spark):

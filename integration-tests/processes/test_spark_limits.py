@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from scenes import LOCAL, through
+from scenes import KRYO, LOCAL, ONE_COPY, through
 
 from harness import tpc
 from harness.cluster import free_addresses, running_cluster
@@ -75,8 +75,7 @@ def test_one_copy_of_a_reused_object(spark, cluster):
     data = tpc.data("tpch", 0.1)
     spark.start(LOCAL)
     expected = spark.run(jobs.jvm_rdd, data, "partition")
-    kryo = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
-    spark.start(through(cluster, kryo | {"spark.humpyard.copies": "1"}))
+    spark.start(through(cluster, KRYO | ONE_COPY))
     assert spark.run(jobs.jvm_rdd, data, "partition-one-reused-object") == expected
     assert cluster.total("pushed_bytes_total") > cluster.total("replicated_bytes_total") == 0
 

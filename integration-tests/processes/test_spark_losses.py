@@ -11,6 +11,7 @@ from scenes import (
     CHECKSUMS,
     KEPT,
     LOCAL,
+    NO_CLEANUP,
     ONE_COPY,
     STATIC_PLANS,
     Script,
@@ -29,7 +30,7 @@ from harness.queries import digest
 from harness.spark import SparkError
 
 MAPS = 12
-SETTINGS = STATIC_PLANS | {"spark.cleaner.referenceTracking": "false"}
+SETTINGS = STATIC_PLANS | NO_CLEANUP
 
 
 def keep_union(spark, shuffles):

@@ -3,13 +3,21 @@
 import jobs
 import pytest
 from pyspark.sql import functions as f
-from scenes import STATIC_PLANS, built_in_then_humpyard, inside, same_result, tasks, through
+from scenes import (
+    KRYO,
+    NO_CLEANUP,
+    STATIC_PLANS,
+    built_in_then_humpyard,
+    inside,
+    same_result,
+    tasks,
+    through,
+)
 
 from harness import tpc
 from harness.queries import digest
 from harness.spark import SparkError
 
-KRYO = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
 NO_AUTO_RESET = KRYO | {"spark.kryo.registrator": "io.humpyard.spark.NoAutoReset"}
 
 
@@ -119,7 +127,7 @@ def many_partitions(spark, partitions):
 
 @pytest.mark.long
 def test_100_000_partitions(spark, cluster):
-    settings = STATIC_PLANS | {"spark.cleaner.referenceTracking": "false"}
+    settings = STATIC_PLANS | NO_CLEANUP
     assert same_result(spark, cluster, settings, many_partitions, 100_000)[0] == 300_000
     assert cluster.json("shuffles")[0]["partitions"] == 100_000
 
