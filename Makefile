@@ -28,7 +28,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
-.PHONY: bench dist format rust-setup env clean
+.PHONY: bench bench-faults chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@$(PYTHON) scripts/demo.py
@@ -67,6 +67,12 @@ test-versions: dist $(VENV)/ready $(SMOKE_VERSIONS:%=$(CACHE)/spark-%)
 # ARGS=--help lists the options.
 bench: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m bench.run $(ARGS)
+
+bench-faults: dist $(VENV)/ready $(SPARKS)
+	@$(PYTHON) -m bench.faults $(ARGS)
+
+chaos: dist $(VENV)/ready $(SPARKS)
+	@$(PYTHON) -m chaos $(ARGS)
 
 dist: rust-setup
 	@test -d target || echo "==> Building Humpyard. The first build takes about 3 minutes on two cores."

@@ -1,4 +1,4 @@
-"""Masters and workers as separate processes on loopback."""
+"""Masters and workers as separate processes, on loopback unless they are given places."""
 
 import json
 import os
@@ -9,10 +9,13 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.paths import BINARY
+
+ADMIN_SECONDS = 120
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
@@ -37,12 +40,32 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a server runs. The launcher is a prefix of its command, and must exec the rest."""
+
+    address: str
+    launcher: Sequence[str] = ()
+
+
 class Server:
-    def __init__(self, role: str, address: str, folder: Path, options: Sequence[str]) -> None:
+    def __init__(
+        self,
+        role: str,
+        address: str,
+        folder: Path,
+        options: Sequence[str],
+        launcher: Sequence[str] = (),
+        disks: int = 1,
+    ) -> None:
         self.address = address
         self.folder = folder
+        self.name = folder.name
         self.log = folder.with_suffix(".log")
-        self.command = [str(BINARY), role, "--listen", address, "--data-dir", str(folder), *options]
+        folders = [folder] if disks == 1 else [folder / f"disk-{n}" for n in range(disks)]
+        self.command = [*launcher, str(BINARY), role, "--listen", address]
+        self.command += ["--data-dir", *map(str, folders), *options]
+        self._stopped: subprocess.Popen[bytes] | None = None
         self.start()
 
     def start(self) -> None:
@@ -50,8 +73,27 @@ class Server:
             self.process = subprocess.Popen(self.command, stderr=log, env=clean_environment())
 
     def stop(self, how: signal.Signals = signal.SIGKILL) -> int:
+        self._stopped = self.process
         self.process.send_signal(how)
         return self.process.wait(60)
+
+    def end(self, how: signal.Signals = signal.SIGKILL) -> None:
+        """Stops the server, and proves by its exit status that this signal is what ended it."""
+        status = self.stop(how)
+        if status != (-how if how == signal.SIGKILL else 0):
+            raise RuntimeError(f"{self.name} had exit status {status} after {how.name}")
+
+    def has_exited_by_itself(self) -> bool:
+        process = self.process
+        return process.poll() is not None and process is not self._stopped
+
+    def freeze(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+        status = Path(f"/proc/{self.process.pid}/status")
+        wait_until(lambda: "State:\tT" in status.read_text(), f"{self.name} is frozen")
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
 
     def get(self, path: str) -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -71,6 +113,13 @@ class Server:
         return next(float(value) for sample, value in samples if sample == name)
 
 
+class AdminError(subprocess.CalledProcessError):
+    """An admin command failed, as it does while there is no leader."""
+
+    def __str__(self) -> str:
+        return f"`{' '.join(self.cmd)}` failed: {self.stderr.strip()}"
+
+
 class Cluster:
     def __init__(self) -> None:
         self.masters: list[Server] = []
@@ -80,10 +129,30 @@ class Cluster:
     def addresses(self) -> str:
         return ",".join(master.address for master in self.masters)
 
+    @property
+    def servers(self) -> list[Server]:
+        return self.masters + self.workers
+
+    def at(self, address: str) -> Server:
+        return next(server for server in self.servers if server.address == address)
+
+    def leader(self) -> Server:
+        return self.at(self.json("status")["leader"])
+
     def show(self, *command: str) -> str:
         """The output of an admin command."""
         words = [str(BINARY), *command, "--masters", self.addresses]
-        return subprocess.check_output(words, text=True, env=clean_environment())
+        ended = subprocess.run(
+            words,
+            capture_output=True,
+            text=True,
+            env=clean_environment(),
+            timeout=ADMIN_SECONDS,
+            check=False,
+        )
+        if ended.returncode != 0:
+            raise AdminError(ended.returncode, words, ended.stdout, ended.stderr)
+        return ended.stdout
 
     def json(self, command: str) -> Any:
         return json.loads(self.show(command, "--json"))
@@ -92,8 +161,7 @@ class Cluster:
         return sum(worker.metric(f"humpyard_worker_{metric}") for worker in self.workers)
 
     def wait_until_ready(self) -> None:
-        servers = self.masters + self.workers
-        wait_until(lambda: all(server.is_ready() for server in servers), "every server is ready")
+        wait_until(lambda: all(s.is_ready() for s in self.servers), "every server is ready")
 
 
 @contextmanager
@@ -103,17 +171,24 @@ def running_cluster(
     workers: int,
     master_options: Sequence[str] = (),
     worker_options: Sequence[str] = (),
+    places: Sequence[Place] = (),
+    disks: int = 1,
 ) -> Iterator[Cluster]:
+    """`places` has the masters' and then the workers'. `disks` is for each worker."""
     cluster = Cluster()
-    addresses = free_addresses(masters + workers)
-    peers = ",".join(addresses[:masters])
+    places = places or [Place(address) for address in free_addresses(masters + workers)]
+    peers = ",".join(place.address for place in places[:masters])
+
+    def start(role: str, n: int, place: Place, options: list[str], disks: int = 1) -> Server:
+        return Server(role, place.address, folder / f"{role}-{n}", options, place.launcher, disks)
+
     try:
-        for n, address in enumerate(addresses[:masters]):
+        for n, place in enumerate(places[:masters]):
             options = [*(["--peers", peers] if masters > 1 else []), *master_options]
-            cluster.masters.append(Server("master", address, folder / f"master-{n}", options))
-        for n, address in enumerate(addresses[masters:]):
+            cluster.masters.append(start("master", n, place, options))
+        for n, place in enumerate(places[masters:]):
             options = ["--masters", peers, *worker_options]
-            cluster.workers.append(Server("worker", address, folder / f"worker-{n}", options))
+            cluster.workers.append(start("worker", n, place, options, disks))
         cluster.wait_until_ready()
         yield cluster
     finally:

@@ -35,6 +35,7 @@ class Driver:
         self.pipe = pipe
         self.folder = folder
         self.pid = pid
+        self.job_seconds: float = JOB_SECONDS
 
     def start(self, settings: Mapping[str, str]) -> None:
         """Replaces the SparkSession with one that has these settings. The JVM stays."""
@@ -52,8 +53,10 @@ class Driver:
 
     def _ask(self, request: object) -> object:
         self.pipe.send(request)
-        if not self.pipe.poll(JOB_SECONDS):
-            raise TimeoutError(f"Spark did not answer; see {self.folder / 'driver.log'}")
+        if not self.pipe.poll(self.job_seconds):
+            raise TimeoutError(
+                f"Spark did not answer in {self.job_seconds} s; see {self.folder / 'driver.log'}"
+            )
         succeeded, value = self.pipe.recv()
         if not succeeded:
             raise SparkError(value)

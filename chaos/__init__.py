@@ -1,0 +1,1 @@
+"""Real Spark jobs against real servers, under random faults that no job may notice."""
