@@ -28,7 +28,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
-.PHONY: bench bench-faults chaos dist format rust-setup env clean
+.PHONY: simulate bench bench-faults chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@$(PYTHON) scripts/demo.py
@@ -73,6 +73,11 @@ bench-faults: dist $(VENV)/ready $(SPARKS)
 
 chaos: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m chaos $(ARGS)
+
+# ARGS=--help lists the options.
+simulate: rust-setup
+	cargo build $(CARGO_FLAGS) --target-dir target
+	target/release/humpyard-simulation $(ARGS)
 
 dist: rust-setup
 	@test -d target || echo "==> Building Humpyard. The first build takes about 3 minutes on two cores."

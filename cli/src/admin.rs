@@ -5,24 +5,30 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use humpyard_proto::rpc::{ClusterReport, DescribeRequest, ShuffleReport, Slot, SlotState};
 use humpyard_proto::{ClusterId, RunId, WorkerId};
-use humpyard_transport::{Address, Connections, Env, Masters};
+use humpyard_transport::{Connections, Env, Masters};
 use serde_json::{Value, json};
 
 use crate::args::{Addresses, AdminArgs};
 use crate::output::{Rows, print};
 
 /// Longer than an election.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
-pub async fn describe(masters: Vec<Address>, shuffles: bool) -> Result<ClusterReport> {
-    let masters = Masters::new(Connections::new(&Env::system()), masters)?;
-    Ok(masters
-        .call(PATIENCE, DescribeRequest { shuffles }, async |mut m, q| m.describe(q).await)
-        .await?)
+pub fn connect(args: &AdminArgs) -> Result<Masters> {
+    Ok(Masters::new(Connections::new(&Env::system()), Addresses::flatten(args.masters.clone()))?)
+}
+
+pub async fn describe(
+    masters: &Masters,
+    patience: Duration,
+    shuffles: bool,
+) -> Result<ClusterReport> {
+    let request = DescribeRequest { shuffles };
+    Ok(masters.call(patience, request, async |mut m, q| m.describe(q).await).await?)
 }
 
 pub async fn status(args: AdminArgs) -> Result<()> {
-    let report = describe(Addresses::flatten(args.masters), false).await?;
+    let report = describe(&connect(&args)?, PATIENCE, false).await?;
     let ClusterReport { leader, masters, apps, .. } = &report;
     let (cluster, workers) = (ClusterId(report.cluster).to_string(), workers(&report));
     let (apps, shuffles) = (apps.len(), apps.iter().map(|app| app.shuffles).sum::<u32>());
@@ -46,19 +52,31 @@ pub async fn list(
     select: fn(&ClusterReport) -> Rows,
     with_shuffles: bool,
 ) -> Result<()> {
-    let rows = select(&describe(Addresses::flatten(args.masters), with_shuffles).await?);
+    let rows = select(&describe(&connect(&args)?, PATIENCE, with_shuffles).await?);
     print(&if args.json { format!("{:#}", Value::Array(rows.rows)) } else { rows.table() })
+}
+
+pub fn masters(report: &ClusterReport) -> Rows {
+    let role = |voter: &String| if *voter == report.leader { "leader" } else { "voter" };
+    let voters = report.masters.iter().map(|address| (address, role(address)));
+    let members = voters.chain(report.joining.iter().map(|address| (address, "joining")));
+    let rows = members.map(|(address, state)| json!({ "address": address, "state": state }));
+    Rows { name: "masters", rows: rows.collect() }
 }
 
 pub fn workers(report: &ClusterReport) -> Rows {
     let mut rows: Vec<_> = (report.workers.iter())
         .map(|worker| {
             let (holder, load) = (worker.holder.clone().unwrap_or_default(), worker.load);
+            let labels = worker.labels.clone().unwrap_or_default();
             json!({
                 "address": holder.address,
                 "id": WorkerId(holder.worker).to_string(),
                 "state": worker.state().label(),
+                "zone": labels.zone,
+                "tags": labels.tags,
                 "slots": worker.slots,
+                "live_bytes": worker.live_bytes,
                 "stored_bytes": load.map(|load| load.stored_bytes),
                 "disk_free_bytes": load.map(|load| load.disk_free_bytes),
                 "memory_used_bytes": load.map(|load| load.memory_used_bytes),

@@ -32,14 +32,55 @@ pub enum Command {
     Dev(DevArgs),
     /// Show the leader and the workers
     Status(AdminArgs),
-    /// List the workers
-    Workers(AdminArgs),
+    /// List the masters, or change them
+    Masters {
+        #[command(subcommand)]
+        action: Option<MastersAction>,
+        #[command(flatten)]
+        args: AdminArgs,
+    },
+    /// List the workers, or drain one
+    Workers {
+        #[command(subcommand)]
+        action: Option<WorkersAction>,
+        #[command(flatten)]
+        args: AdminArgs,
+    },
     /// List the running applications
     Apps(AdminArgs),
     /// List the shuffles
     Shuffles(AdminArgs),
     /// List the slots: which workers hold which partitions
     Slots(AdminArgs),
+}
+
+#[derive(Subcommand)]
+pub enum MastersAction {
+    /// Make a running master, started with --peers and an empty folder, a voter
+    Add(Target),
+    /// Take a master out of the cluster, whether or not it runs
+    Remove(Target),
+    /// Make a master the leader
+    Transfer(Target),
+}
+
+#[derive(Subcommand)]
+pub enum WorkersAction {
+    /// Give a worker no new slots, move its live data, and wait until it is safe to remove
+    Drain {
+        #[command(flatten)]
+        target: Target,
+        /// Let it take slots again instead
+        #[arg(long)]
+        cancel: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The server, at the address that it advertises
+    #[arg(value_name = "HOST:PORT")]
+    pub address: Address,
 }
 
 #[derive(Args)]
@@ -83,9 +124,15 @@ pub struct WorkerArgs {
     /// The masters
     #[arg(long, value_name = "HOST:PORT,...", default_value = MASTER)]
     pub masters: Vec<Addresses>,
-    /// The limit on shuffle data in memory
+    /// The limit on the worker's memory
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub memory: ByteSize,
+    /// The worker's rack or zone. Copies go to different ones where possible
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub zone: Option<String>,
+    /// Names by which applications can ask for this worker
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = name)]
+    pub tags: Vec<String>,
     #[command(flatten)]
     pub common: ServerArgs,
 }
@@ -101,7 +148,7 @@ pub struct DevArgs {
     /// How many workers to run
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u8).range(1..=32))]
     pub workers: u8,
-    /// Each worker's limit on shuffle data in memory
+    /// Each worker's limit on memory
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub memory: ByteSize,
     #[command(flatten)]
@@ -128,11 +175,15 @@ pub enum LogLevel {
 #[derive(Args)]
 pub struct AdminArgs {
     /// The masters; also the variable HUMPYARD_MASTERS
-    #[arg(long, value_name = "HOST:PORT,...", default_value = MASTER)]
+    #[arg(long, global = true, value_name = "HOST:PORT,...", default_value = MASTER)]
     pub masters: Vec<Addresses>,
     /// Print JSON instead of a table
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim()).filter(|name| !name.is_empty()).map(Into::into).ok_or("it is empty")
 }
 
 /// The value of one occurrence of a list option.

@@ -3,12 +3,15 @@
 mod admin;
 mod args;
 mod layers;
+mod operate;
 mod output;
 mod servers;
 
 use std::process::ExitCode;
 
-use crate::args::{Cli, Command};
+use humpyard_proto::rpc::MasterChange;
+
+use crate::args::{Cli, Command, MastersAction, WorkersAction};
 
 /// Workers allocate and free frames at network speed, which the system allocator does with a
 /// system call and fresh page faults each time.
@@ -32,7 +35,19 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Worker(args) => servers::worker(args).await,
         Command::Dev(args) => servers::dev(args).await,
         Command::Status(args) => admin::status(args).await,
-        Command::Workers(args) => admin::list(args, admin::workers, false).await,
+        Command::Masters { action: None, args } => admin::list(args, admin::masters, false).await,
+        Command::Masters { action: Some(action), args } => {
+            let (change, target) = match action {
+                MastersAction::Add(target) => (MasterChange::Add, target),
+                MastersAction::Remove(target) => (MasterChange::Remove, target),
+                MastersAction::Transfer(target) => (MasterChange::Transfer, target),
+            };
+            operate::change_masters(args, change, target.address).await
+        }
+        Command::Workers { action: None, args } => admin::list(args, admin::workers, false).await,
+        Command::Workers { action: Some(WorkersAction::Drain { target, cancel }), args } => {
+            operate::drain(args, target.address, cancel).await
+        }
         Command::Apps(args) => admin::list(args, admin::apps, false).await,
         Command::Shuffles(args) => admin::list(args, admin::shuffles, true).await,
         Command::Slots(args) => admin::list(args, admin::slots, true).await,

@@ -43,6 +43,10 @@ fn cell(key: &str, value: &Value) -> String {
             .chars()
             .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
             .collect(),
+        Value::Array(items) if items.is_empty() => "-".into(),
+        Value::Array(items) => {
+            items.iter().map(|item| cell(key, item)).collect::<Vec<_>>().join(",")
+        }
         Value::Object(range) => format!("{}..{}", range["start"], range["end"]),
         other => other.to_string(),
     }

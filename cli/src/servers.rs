@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::future::{join_all, select_all};
 use humpyard_master::{Master, RocksStore};
 use humpyard_proto::Error;
-use humpyard_transport::{Address, Env};
+use humpyard_transport::{Address, Connections, Env, Masters};
 use humpyard_worker::{LocalDisk, Worker};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
@@ -23,11 +23,9 @@ pub async fn master(args: MasterArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
     let MasterArgs { listen, advertise, data_dir, peers, lease, worker_grace, .. } = args;
     let config = humpyard_master::Config {
-        listen,
         advertise,
         peers: Addresses::flatten(peers),
-        lease,
-        worker_grace,
+        ..humpyard_master::Config::new(listen, lease, worker_grace)
     };
     let master = Master::start(Env::system(), config, RocksStore::open(&data_dir)?).await?;
     let outcome = until(stop, master.failed()).await;
@@ -37,12 +35,14 @@ pub async fn master(args: MasterArgs) -> Result<()> {
 
 pub async fn worker(args: WorkerArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
-    let WorkerArgs { listen, advertise, data_dir, masters, memory, .. } = args;
+    let WorkerArgs { listen, advertise, data_dir, masters, memory, zone, tags, .. } = args;
     let config = humpyard_worker::Config {
         listen,
         advertise,
         masters: Addresses::flatten(masters),
         memory_bytes: memory.0,
+        zone,
+        tags,
     };
     let worker = start_worker(config, &data_dir).await?;
     let outcome = until(stop, worker.failed()).await;
@@ -51,8 +51,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
 }
 
 async fn start_worker(config: humpyard_worker::Config, folders: &[PathBuf]) -> Result<Worker> {
-    let disks = folders.iter().map(|folder| LocalDisk::open(folder)).collect::<Result<_, _>>()?;
-    Ok(Worker::start(Env::system(), config, disks).await?)
+    Ok(Worker::start(Env::system(), config, LocalDisk::open_all(folders)?).await?)
 }
 
 pub async fn dev(args: DevArgs) -> Result<()> {
@@ -66,13 +65,8 @@ pub async fn dev(args: DevArgs) -> Result<()> {
             temporary.path()
         }
     };
-    let config = humpyard_master::Config {
-        listen: args.listen.clone(),
-        advertise: None,
-        peers: Vec::new(),
-        lease: humantime::parse_duration(args::LEASE)?,
-        worker_grace: humantime::parse_duration(args::WORKER_GRACE)?,
-    };
+    let [lease, grace] = [args::LEASE, args::WORKER_GRACE].map(humantime::parse_duration);
+    let config = humpyard_master::Config::new(args.listen.clone(), lease?, grace?);
     let master =
         Master::start(Env::system(), config, RocksStore::open(&folder.join("master"))?).await?;
     let config = humpyard_worker::Config {
@@ -80,6 +74,8 @@ pub async fn dev(args: DevArgs) -> Result<()> {
         advertise: None,
         masters: vec![master.address().clone()],
         memory_bytes: args.memory.0,
+        zone: None,
+        tags: Vec::new(),
     };
     let mut workers = Vec::new();
     for number in 1..=args.workers {
@@ -107,8 +103,9 @@ pub async fn dev(args: DevArgs) -> Result<()> {
 
 async fn announce(master: &Master, workers: &[Worker]) -> Result<()> {
     let address = master.address();
+    let masters = Masters::new(Connections::new(&Env::system()), vec![address.clone()])?;
     loop {
-        let report = admin::describe(vec![address.clone()], false).await?;
+        let report = admin::describe(&masters, admin::PATIENCE, false).await?;
         let known: Vec<_> =
             report.workers.iter().filter_map(|worker| worker.holder.as_ref()).collect();
         if workers

@@ -89,8 +89,8 @@ impl Client {
     /// shown to operators.
     pub async fn connect(config: Config, label: &str) -> Result<Self> {
         let label = label[..label.floor_char_boundary(MAX_LABEL_BYTES)].to_owned();
-        let request =
-            RegisterAppRequest { token: (config.env.random)(), label, copies: config.copies };
+        let (token, tag) = ((config.env.random)(), config.tag.clone());
+        let request = RegisterAppRequest { token, label, copies: config.copies, tag };
         let mut session = Session::new(config, RunId(0))?;
         let mut backoff = Backoff::new(BRIEF_PATIENCE);
         let lease = loop {
@@ -163,8 +163,8 @@ async fn renew(session: Arc<Session>, mut lease: Lease) {
         {
             Ok(renewed) => {
                 lease = renewed;
-                let lost = lease.lost.iter().map(|name| SlotKey::new(name.generation, name.slot));
-                *session.declared_loss.lock() = Loss(lost.collect());
+                *session.declared_loss.lock() =
+                    Loss(lease.lost.iter().map(SlotKey::from).collect());
             }
             Err(error) if error.kind() == ErrorKind::LeaseExpired => return error!("{error}"),
             Err(error) => warn!(%error, "cannot renew the application's lease"),

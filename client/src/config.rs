@@ -16,6 +16,8 @@ pub struct Config {
     pub masters: Vec<Address>,
     /// How many workers hold each block: 2 by default, or 1.
     pub copies: u32,
+    /// If it is set, only workers with this tag hold the application's data.
+    pub tag: Option<String>,
     /// How many tasks use the client at once. The default is the number of processors.
     pub tasks: u32,
     /// The limit on all writers' and readers' buffers. The default is [`DEFAULT_MEMORY_PER_TASK`]
@@ -33,6 +35,7 @@ impl Config {
         Self {
             masters,
             copies: 2,
+            tag: None,
             tasks: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
             memory_bytes: None,
             timeout: Duration::from_secs(120),

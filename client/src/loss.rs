@@ -26,9 +26,14 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Loss(pub(crate) BTreeSet<SlotKey>);
 
 impl Loss {
+    /// The slots that are lost.
+    pub fn slots(&self) -> impl Iterator<Item = SlotKey> {
+        self.0.iter().copied()
+    }
+
     /// Whether this attempt's map must run again.
     pub fn includes(&self, receipt: &Receipt) -> bool {
-        receipt.slot_keys().any(|key| self.0.contains(&key))
+        receipt.slots().any(|key| self.0.contains(&key))
     }
 }
 
@@ -67,7 +72,7 @@ impl Losses {
     /// gone, so that one round of maps replaces it all. A silent worker's copies count as gone
     /// only if that reader gave up on the same worker.
     pub async fn search(&self, mut found: Loss, receipts: &[Receipt]) -> Loss {
-        let named = receipts.iter().flat_map(Receipt::slot_keys);
+        let named = receipts.iter().flat_map(Receipt::slots);
         let others: BTreeSet<SlotKey> = named.filter(|key| !found.0.contains(key)).collect();
         let tables = match self.tables(others.iter().chain(&found.0)).await {
             Ok(tables) => tables,
@@ -125,6 +130,7 @@ impl Losses {
             maps: Some(Span::default()),
             max_bytes: MAX_BLOCK_BYTES as u32,
             cursor: Some(Cursor { run: u32::MAX, block: 0 }),
+            run: self.0.run.0,
         };
         let worker = self.0.connections.worker(&copy.address.parse().ok()?);
         match timeout(PROBE_TIMEOUT, worker.fetch(request)).await.ok()? {

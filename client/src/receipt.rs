@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use humpyard_proto::{Error, MapIndex, Result, SlotKey};
+use humpyard_proto::{AttemptId, Error, MapIndex, Result, SlotKey};
 use prost::Message;
 
 /// The result of one map attempt.
@@ -40,7 +40,13 @@ impl Receipt {
         MapIndex(self.map)
     }
 
-    pub(crate) fn slot_keys(&self) -> impl Iterator<Item = SlotKey> {
+    /// The id that the library gave the attempt.
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId(self.attempt)
+    }
+
+    /// The slots that acknowledged its blocks.
+    pub fn slots(&self) -> impl Iterator<Item = SlotKey> {
         self.slots.iter().map(|slot| SlotKey::new(self.generation, *slot))
     }
 }

@@ -74,6 +74,7 @@ impl Shuffle {
     }
 
     /// Returns once everything acknowledged so far is synced on every surviving copy's disk.
+    /// It does not wait for a worker that the master lists as unavailable, if another has synced.
     /// Writers can go on during and after it: they move to new slots.
     pub async fn commit(&self) -> Result<()> {
         self.0.commit(None, Vec::new()).await.map_err(|error| self.0.name(error))

@@ -1,20 +1,21 @@
 //! A shuffle's slot table, cached so that a process asks the master once, not once per task.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_proto::rpc::{
-    AllocateSlotsRequest, CommitFilesRequest, ReplaceSlotRequest, Slot, SlotTable,
+    AllocateSlotsRequest, CommitFilesRequest, ReplaceSlotRequest, SlotTable,
 };
-use humpyard_proto::{Error, Generation, Result, SlotKey};
-use humpyard_transport::Backoff;
+use humpyard_proto::{Error, Generation, Recovery, Result, SlotKey};
+use humpyard_transport::{Backoff, SLOW_CALL, within};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::debug;
 
 use crate::ShuffleSpec;
-use crate::client::Session;
+use crate::client::{BRIEF_PATIENCE, Session};
 
 pub struct Slots {
     pub session: Arc<Session>,
@@ -23,6 +24,7 @@ pub struct Slots {
     /// Held while asking the master, so that tasks which want the same thing make one call.
     asking: tokio::sync::Mutex<()>,
     commits_started: Mutex<HashSet<SlotKey>>,
+    reported_slow: Mutex<HashMap<SlotKey, Instant>>,
 }
 
 impl Slots {
@@ -33,6 +35,7 @@ impl Slots {
             table: Mutex::default(),
             asking: Default::default(),
             commits_started: Mutex::default(),
+            reported_slow: Mutex::default(),
         }
     }
 
@@ -85,24 +88,52 @@ impl Slots {
         self.cached_or(|table| table.generation == generation.0 && good(table), ask).await
     }
 
-    /// Makes sure that the cached table has a successor to `slot`.
-    pub async fn replace(
-        &self,
-        generation: Generation,
-        slot: &Slot,
-        avoid: Vec<String>,
-    ) -> Result<()> {
-        let Session { masters, run, .. } = &*self.session;
-        let request =
-            ReplaceSlotRequest { run: run.0, generation: generation.0, slot: slot.id, avoid };
-        let ask =
-            |patience| masters.call(patience, request, async |mut m, q| m.replace_slot(q).await);
-        let succeeds =
-            |other: &Slot| other.partitions == slot.partitions && other.epoch > slot.epoch;
-        let replaced = |table: &SlotTable| {
-            table.generation == generation.0 && table.slots.iter().any(succeeds)
+    /// A later table than `known`, if the masters give one promptly.
+    pub async fn refreshed(&self, known: &SlotTable) -> Result<Option<Arc<SlotTable>>> {
+        let is_newer =
+            |other: &SlotTable| other.generation == known.generation && !ptr::eq(other, known);
+        let ask = |_| self.session.get_slots(Generation(known.generation), BRIEF_PATIENCE);
+        match within(BRIEF_PATIENCE, "table", self.cached_or(is_newer, ask)).await {
+            Err(error) if error.recovery() == Recovery::Retry => Ok(None),
+            table => table.map(Some),
+        }
+    }
+
+    /// Asks for successors to a slot that has failed, unless the cached table has them.
+    pub async fn replace(&self, key: SlotKey, avoid: Vec<String>) -> Result<()> {
+        let ask = |patience| self.ask_to_replace(key, avoid, false, patience);
+        self.cached_or(|table| is_replaced(table, key), ask).await.map(drop)
+    }
+
+    /// Tells the master that a slot is slow, and returns whether it now has successors. However
+    /// many frames wait for the slot, the master hears of it once in a while.
+    pub async fn report_slow(&self, key: SlotKey) -> bool {
+        let ask = async |_| {
+            {
+                let mut reported = self.reported_slow.lock();
+                reported.retain(|_, at| at.elapsed() < SLOW_CALL / 2);
+                if reported.contains_key(&key) {
+                    return Err(Error::unavailable("it has just been reported"));
+                }
+                reported.insert(key, Instant::now());
+            }
+            self.ask_to_replace(key, Vec::new(), true, Duration::ZERO).await
         };
-        self.cached_or(replaced, ask).await.map(drop)
+        let replaced = |table: &SlotTable| is_replaced(table, key);
+        self.cached_or(replaced, ask).await.is_ok_and(|table| replaced(&table))
+    }
+
+    async fn ask_to_replace(
+        &self,
+        key: SlotKey,
+        avoid: Vec<String>,
+        slow: bool,
+        patience: Duration,
+    ) -> Result<SlotTable> {
+        let Session { masters, run, .. } = &*self.session;
+        let (generation, slot) = (key.generation.0, key.slot.0);
+        let request = ReplaceSlotRequest { run: run.0, generation, slot, avoid, slow };
+        masters.call(patience, request, async |mut m, q| m.replace_slot(q).await).await
     }
 
     /// Drops the cached table, if it is of `generation` or that is `None`.
@@ -152,4 +183,9 @@ impl Slots {
             self.start_commit(Some(generation), slots);
         }
     }
+}
+
+fn is_replaced(table: &SlotTable, key: SlotKey) -> bool {
+    table.generation == key.generation.0
+        && table.slots.get(key.slot.0 as usize).is_some_and(|slot| slot.successors.is_some())
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use humpyard_client::{Client, Config};
 use humpyard_master::{Master, RocksStore};
-use humpyard_proto::rpc::{ClusterReport, DescribeRequest, Slot};
+use humpyard_proto::rpc::{ClusterReport, DescribeRequest, DrainWorkerRequest, Slot, SlotState};
 use humpyard_transport::{Address, Connections, Env, Masters};
-use humpyard_worker::{LocalDisk, MIN_MEMORY_BYTES, Worker};
+use humpyard_worker::{LocalDisk, MIN_MEMORY_PER_DISK, Worker};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -30,7 +30,10 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
     }
 }
 
-/// Each worker has two folders and the smallest memory limit.
+/// The smallest limit for a worker with two disks.
+pub const WORKER_MEMORY_BYTES: u64 = 2 * MIN_MEMORY_PER_DISK;
+
+/// Each worker has two disks and the smallest memory limit.
 pub struct Cluster {
     /// What workers send goes through this; what clients and the master send does not.
     pub worker_network: Arc<HoldingNetwork>,
@@ -39,7 +42,7 @@ pub struct Cluster {
     master: Master,
     running: BTreeMap<Address, Worker>,
     folders: BTreeMap<Address, [PathBuf; 2]>,
-    disk_faults: BTreeMap<Address, Arc<DiskFaults>>,
+    disk_faults: BTreeMap<Address, [Arc<DiskFaults>; 2]>,
     _root: TempDir,
 }
 
@@ -50,15 +53,14 @@ impl Cluster {
 
     /// `period` is both the applications' lease and the workers' grace.
     pub async fn with_periods(workers: usize, period: Duration) -> Self {
+        Self::with(workers, |config| (config.lease, config.worker_grace) = (period, period)).await
+    }
+
+    pub async fn with(workers: usize, adjust: impl FnOnce(&mut humpyard_master::Config)) -> Self {
         let root = TempDir::new().unwrap();
         let any_port: Address = "127.0.0.1:0".parse().unwrap();
-        let config = humpyard_master::Config {
-            listen: any_port.clone(),
-            advertise: None,
-            peers: Vec::new(),
-            lease: period,
-            worker_grace: period,
-        };
+        let mut config = humpyard_master::Config::new(any_port.clone(), PATIENCE, PATIENCE);
+        adjust(&mut config);
         let master = Master::start(Env::system(), config, RocksStore::open(root.path()).unwrap())
             .await
             .unwrap();
@@ -89,16 +91,16 @@ impl Cluster {
             listen,
             advertise: None,
             masters,
-            memory_bytes: MIN_MEMORY_BYTES,
+            memory_bytes: WORKER_MEMORY_BYTES,
+            zone: None,
+            tags: Vec::new(),
         };
-        let faults = Arc::<DiskFaults>::default();
-        let open = |folder| {
-            LocalDisk::open(folder)
-                .map(|real| Arc::new(FaultyDisk { real, faults: faults.clone() }) as _)
-        };
+        let faults: [Arc<DiskFaults>; 2] = Default::default();
         // A crashed worker's tasks let go of its port and folders a moment after it is dropped.
         let worker = eventually("the worker starts", async || {
-            let disks = folders.iter().map(|folder| open(folder)).collect::<Result<_, _>>().ok()?;
+            let disks = LocalDisk::open_all(&folders).ok()?.into_iter().zip(faults.clone());
+            let disks =
+                disks.map(|(real, faults)| Arc::new(FaultyDisk { real, faults }) as _).collect();
             Worker::start(env.clone(), config.clone(), disks).await.ok()
         })
         .await;
@@ -110,6 +112,10 @@ impl Cluster {
         self.disk_faults.insert(address.clone(), faults);
         self.folders.insert(address.clone(), folders);
         self.running.insert(address, worker);
+    }
+
+    pub fn master(&self) -> &Address {
+        self.master.address()
     }
 
     pub fn workers(&self) -> Vec<Address> {
@@ -144,7 +150,7 @@ impl Cluster {
             .collect()
     }
 
-    pub fn disk_faults(&self, worker: &Address) -> &DiskFaults {
+    pub fn disk_faults(&self, worker: &Address) -> &[Arc<DiskFaults>; 2] {
         &self.disk_faults[worker]
     }
 
@@ -175,6 +181,32 @@ impl Cluster {
             .collect()
     }
 
+    /// Waits until there are slots, and all are in `state`.
+    pub async fn until_all(&self, state: SlotState) {
+        eventually(&format!("every slot is {}", state.label()), async || {
+            let slots = self.slots().await;
+            (!slots.is_empty() && slots.iter().all(|slot| slot.state() == state)).then_some(())
+        })
+        .await
+    }
+
+    pub async fn until_metric(&self, worker: &Address, name: &str, value: u64) {
+        let what = format!("{name} is {value}");
+        eventually(&what, async || (self.metric(worker, name).await == value).then_some(())).await
+    }
+
+    pub async fn set_draining(
+        &self,
+        worker: &Address,
+        draining: bool,
+    ) -> humpyard_proto::Result<()> {
+        let request = DrainWorkerRequest { address: worker.to_string(), draining };
+        self.masters
+            .call(PATIENCE, request, async |mut m, q| m.drain_worker(q).await)
+            .await
+            .map(drop)
+    }
+
     /// The primary and the peer of the first slot.
     pub async fn first_pair(&self) -> [Address; 2] {
         let copies = self.slots().await.remove(0).copies;
@@ -200,7 +232,7 @@ impl Cluster {
     }
 }
 
-async fn get(server: &Address, path: &str) -> String {
+pub async fn get(server: &Address, path: &str) -> String {
     let mut socket = TcpStream::connect(server.to_string()).await.unwrap();
     socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
     let mut response = String::new();

@@ -1,18 +1,26 @@
-//! A real disk that a test can make small or unwritable.
+//! A real disk that a test can make small, unwritable, slow or stuck.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::sleep;
+use std::time::Duration;
 
 use humpyard_worker::{Catalogue, Disk, DiskFile, Job, Lane};
 
-/// What is wrong with a worker's disks.
+/// What is wrong with a disk.
 #[derive(Default)]
 pub struct DiskFaults {
-    /// If it is not zero, each disk holds only this many bytes.
+    /// If it is not zero, the disk holds only this many bytes.
     pub capacity: AtomicU64,
     pub read_only: AtomicBool,
+    /// Its threads block before their next job until this is cleared.
+    pub hung: AtomicBool,
+    /// How many jobs have met the hang.
+    pub stuck_jobs: AtomicU64,
+    /// How long each job takes longer.
+    pub delay_ms: AtomicU64,
 }
 
 pub struct FaultyDisk {
@@ -42,7 +50,18 @@ impl Disk for FaultyDisk {
     }
 
     fn execute(&self, lane: Lane, job: Job) {
-        self.real.execute(lane, job);
+        let faults = self.faults.clone();
+        let faulty = move || {
+            faults
+                .stuck_jobs
+                .fetch_add(faults.hung.load(Ordering::Relaxed).into(), Ordering::Relaxed);
+            while faults.hung.load(Ordering::Relaxed) {
+                sleep(Duration::from_millis(20));
+            }
+            sleep(Duration::from_millis(faults.delay_ms.load(Ordering::Relaxed)));
+            job()
+        };
+        self.real.execute(lane, Box::new(faulty));
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

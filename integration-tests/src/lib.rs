@@ -2,16 +2,18 @@
 //! Tests with separate processes and with Spark are in `processes/`.
 
 mod cluster;
+mod copy;
 mod disk;
 mod network;
 mod workload;
 
 use std::time::Duration;
 
-pub use cluster::{Cluster, eventually};
+pub use cluster::{Cluster, WORKER_MEMORY_BYTES, eventually, get};
+pub use copy::stored_headers;
 pub use disk::DiskFaults;
 pub use network::{HoldingNetwork, Traffic};
-pub use workload::{Workload, read_all};
+pub use workload::{Digest, Workload, read_all, read_rest};
 
 /// Far longer than any wait should take, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(90);

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use humpyard_client::{Client, MapIndex, MapOutput, Result, Shuffle, ShuffleId, ShuffleSpec};
+use humpyard_client::{
+    Client, MapIndex, MapOutput, Reader, Result, Shuffle, ShuffleId, ShuffleSpec,
+};
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
 
 /// By partition and map: how many records there are, and a hash of them that depends on their order.
-type Digest = BTreeMap<(u32, u32), (usize, u32)>;
+pub type Digest = BTreeMap<(u32, u32), (usize, u32)>;
 
 /// A shuffle of incompressible records, each of which starts with its map's index.
 #[derive(Clone)]
@@ -18,12 +20,19 @@ pub struct Workload {
     pub partitions: u32,
     pub records_per_map: usize,
     pub record_bytes: Range<usize>,
+    /// Gets nine records in ten.
+    pub hot_partition: Option<u32>,
 }
 
 impl Workload {
     /// About 2 MB in all.
-    pub const SMALL: Self =
-        Self { maps: 4, partitions: 10, records_per_map: 5_000, record_bytes: 4..200 };
+    pub const SMALL: Self = Self {
+        maps: 4,
+        partitions: 10,
+        records_per_map: 5_000,
+        record_bytes: 4..200,
+        hot_partition: None,
+    };
 
     pub fn spec(&self) -> ShuffleSpec {
         ShuffleSpec::new(ShuffleId(0), self.maps, self.partitions)
@@ -35,7 +44,8 @@ impl Workload {
             let mut record = vec![0; random.random_range(this.record_bytes.clone())];
             random.fill_bytes(&mut record);
             record[..4].copy_from_slice(&map.to_le_bytes());
-            (random.random_range(0..this.partitions), record)
+            let hot = this.hot_partition.filter(|_| random.random_bool(0.9));
+            (hot.unwrap_or_else(|| random.random_range(0..this.partitions)), record)
         })
     }
 
@@ -55,6 +65,16 @@ impl Workload {
         (shuffle, outputs)
     }
 
+    pub fn expected(&self, partitions: Range<u32>, outputs: &[MapOutput]) -> Digest {
+        let mut expected = Digest::new();
+        for output in outputs {
+            let records =
+                self.records(output.receipt.map().0).filter(|(p, _)| partitions.contains(p));
+            records.for_each(|(partition, record)| add(&mut expected, partition, &record));
+        }
+        expected
+    }
+
     /// Panics unless `partitions` of `outputs` read back as written, with each map's order kept.
     pub async fn check_range(
         &self,
@@ -62,12 +82,7 @@ impl Workload {
         partitions: Range<u32>,
         outputs: &[MapOutput],
     ) {
-        let mut expected = Digest::new();
-        for output in outputs {
-            let records =
-                self.records(output.receipt.map().0).filter(|(p, _)| partitions.contains(p));
-            records.for_each(|(partition, record)| add(&mut expected, partition, &record));
-        }
+        let expected = self.expected(partitions.clone(), outputs);
         assert!(
             read_all(shuffle, partitions, outputs).await.unwrap() == expected,
             "other records than were written"
@@ -84,15 +99,20 @@ pub async fn read_all(
     partitions: Range<u32>,
     outputs: &[MapOutput],
 ) -> Result<Digest> {
-    let (mut reader, mut digest) =
-        (shuffle.reader(partitions.clone(), outputs).await?, Digest::new());
-    while let Some(batch) = reader.next().await? {
-        batch.records().for_each(|record| add(&mut digest, batch.partition, record));
-    }
+    let mut reader = shuffle.reader(partitions.clone(), outputs).await?;
+    let digest = read_rest(&mut reader).await?;
     let sizes = outputs
         .iter()
         .flat_map(|output| &output.sizes[partitions.start as usize..partitions.end as usize]);
     assert_eq!(reader.stats().bytes, sizes.sum::<u64>());
+    Ok(digest)
+}
+
+pub async fn read_rest(reader: &mut Reader) -> Result<Digest> {
+    let mut digest = Digest::new();
+    while let Some(batch) = reader.next().await? {
+        batch.records().for_each(|record| add(&mut digest, batch.partition, record));
+    }
     Ok(digest)
 }
 

@@ -19,8 +19,8 @@ async fn until_free_is_at_most(cluster: &Cluster, workers: usize, bytes: u64) {
 async fn full_disks_refuse_pushes_and_keep_what_they_acknowledged() {
     const CAPACITY: u64 = 6 << 20;
     let cluster = Cluster::start(2).await;
-    for worker in cluster.workers() {
-        cluster.disk_faults(&worker).capacity.store(CAPACITY, Ordering::Relaxed);
+    for disk in cluster.workers().iter().flat_map(|worker| cluster.disk_faults(worker)) {
+        disk.capacity.store(CAPACITY, Ordering::Relaxed);
     }
     until_free_is_at_most(&cluster, 2, 2 * CAPACITY).await;
     let config = Config { timeout: Duration::from_secs(3), ..cluster.config() };
@@ -41,13 +41,20 @@ async fn unwritable_disk_loses_its_copy_and_gets_no_more_slots() {
     let client = cluster.client().await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     let [primary, _] = cluster.first_pair().await;
-    cluster.disk_faults(&primary).read_only.store(true, Ordering::Relaxed);
+    let set_read_only = |read_only| {
+        for disk in cluster.disk_faults(&primary) {
+            disk.read_only.store(read_only, Ordering::Relaxed);
+        }
+    };
+    set_read_only(true);
     shuffle.commit().await.unwrap();
+    set_read_only(false);
     assert_eq!(cluster.slots().await[0].state(), SlotState::Degraded);
     Workload::SMALL.check(&shuffle, &outputs).await;
 
-    // Only the disk that failed is known to be bad, so the worker's other one takes every slot.
-    cluster.disk_faults(&primary).read_only.store(false, Ordering::Relaxed);
+    // Only the disk that failed is known to be bad, so the worker's other one takes every slot,
+    // and the lost copy again.
+    cluster.until_all(SlotState::Committed).await;
     let others = futures_util::future::join_all((0..4).map(|_| cluster.client())).await;
     for client in &others {
         Workload::SMALL.write(client).await;
@@ -56,5 +63,5 @@ async fn unwritable_disk_loses_its_copy_and_gets_no_more_slots() {
         client.register(Workload::SMALL.spec()).unwrap().commit().await.unwrap();
     }
     let files = cluster.files(&primary, ".slot");
-    assert_eq!(files.iter().filter(|file| file.parent() == files[0].parent()).count(), 4);
+    assert_eq!(files.iter().filter(|file| file.parent() == files[0].parent()).count(), 5);
 }

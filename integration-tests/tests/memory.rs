@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use humpyard_client::{Client, Config, Env, MIN_MEMORY_PER_TASK, MapIndex};
-use humpyard_integration_tests::{Cluster, HoldingNetwork, Traffic, Workload, eventually};
-use humpyard_worker::MIN_MEMORY_BYTES;
+use humpyard_client::{Client, Config, Env, MAX_PIECE_BYTES, MIN_MEMORY_PER_TASK, MapIndex};
+use humpyard_integration_tests::{
+    Cluster, HoldingNetwork, Traffic, WORKER_MEMORY_BYTES, Workload, eventually,
+};
 
 async fn smallest_client(cluster: &Cluster, timeout: Duration) -> Client {
     let config =
@@ -18,8 +19,13 @@ async fn smallest_client(cluster: &Cluster, timeout: Duration) -> Client {
 async fn two_workers_replicating_to_each_other_take_ten_times_their_memory() {
     let cluster = Cluster::start(2).await;
     let clients = join_all((0..4).map(|_| cluster.client())).await;
-    let workload =
-        Workload { maps: 8, partitions: 100, records_per_map: 11_000, record_bytes: 900..1100 };
+    let workload = Workload {
+        maps: 8,
+        partitions: 100,
+        records_per_map: 22_000,
+        record_bytes: 900..1100,
+        ..Workload::SMALL
+    };
     let written = join_all(clients.iter().map(|client| workload.write(client))).await;
     for worker in cluster.workers() {
         let [pushed, replicated] = [
@@ -27,8 +33,8 @@ async fn two_workers_replicating_to_each_other_take_ten_times_their_memory() {
             cluster.metric(&worker, "replicated_bytes_total").await,
         ];
         assert!(
-            pushed.min(replicated) > MIN_MEMORY_BYTES
-                && pushed + replicated > 10 * MIN_MEMORY_BYTES
+            pushed.min(replicated) > WORKER_MEMORY_BYTES
+                && pushed + replicated > 10 * WORKER_MEMORY_BYTES
         );
     }
     for (shuffle, outputs) in &written {
@@ -54,8 +60,13 @@ async fn two_workers_replicating_to_each_other_take_ten_times_their_memory() {
 async fn join_of_two_readers_into_a_writer_runs_in_the_smallest_memory() {
     let cluster = Cluster::start(2).await;
     let client = smallest_client(&cluster, Duration::from_secs(60)).await;
-    let input =
-        Workload { maps: 1, partitions: 1, records_per_map: 60_000, record_bytes: 900..1100 };
+    let input = Workload {
+        maps: 1,
+        partitions: 1,
+        records_per_map: 60_000,
+        record_bytes: 900..1100,
+        ..Workload::SMALL
+    };
     let (source, outputs) = input.write(&client).await;
     assert!(outputs[0].sizes[0] > 3 * MIN_MEMORY_PER_TASK);
 
@@ -147,7 +158,7 @@ async fn pages_that_slow_readers_have_not_taken_count_against_the_workers_limit(
         eventually("pages are held up", async || (network.delayed_bytes() > 0).then_some(())).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         // A hundred pages of 1 MiB are wanted. A few fit in the sockets' buffers.
-        assert!(cluster.metric(&primary, "fetched_bytes_total").await < MIN_MEMORY_BYTES);
+        assert!(cluster.metric(&primary, "fetched_bytes_total").await < WORKER_MEMORY_BYTES / 2);
         network.hold(None);
     };
     tokio::join!(reads, watch);
@@ -163,9 +174,24 @@ async fn interleaved_large_records_are_put_off_and_fetched_at_most_twice() {
         partitions: 2,
         records_per_map: 1,
         record_bytes: record_bytes..record_bytes + 1,
+        ..Workload::SMALL
     };
     let roomy = Client::attach(Config { tasks: 6, ..cluster.config() }, client.run_id()).unwrap();
-    let (_, outputs) = workload.write(&roomy).await;
+    let (shuffle, mut writers) = (roomy.register(workload.spec()).unwrap(), Vec::new());
+    // Every record is mostly pushed before any is finished.
+    for map in 0..workload.maps {
+        let mut writer = shuffle.writer(MapIndex(map)).await.unwrap();
+        let (partition, record) = workload.records(map).next().unwrap();
+        for piece in record[..record_bytes - 1].chunks(MAX_PIECE_BYTES) {
+            writer.write_piece(partition, piece, false).await.unwrap();
+        }
+        writers.push((writer, partition, record[record_bytes - 1]));
+    }
+    let mut outputs = Vec::new();
+    for (mut writer, partition, last_byte) in writers {
+        writer.write_piece(partition, &[last_byte], true).await.unwrap();
+        outputs.push(writer.finish().await.unwrap());
+    }
     let stored: u64 = outputs.iter().flat_map(|output| &output.sizes).sum();
 
     workload.check(&client.register(workload.spec()).unwrap(), &outputs).await;

@@ -82,7 +82,8 @@ async fn records_of_any_size_keep_their_order() {
     for record_bytes in sizes {
         let client = cluster.client().await;
         let records_per_map = (50 << 20) / record_bytes.end;
-        let workload = Workload { maps: 2, partitions: 2, records_per_map, record_bytes };
+        let workload =
+            Workload { maps: 2, partitions: 2, records_per_map, record_bytes, ..Workload::SMALL };
         let (shuffle, outputs) = workload.write(&client).await;
         workload.check(&shuffle, &outputs).await;
     }

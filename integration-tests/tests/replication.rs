@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use humpyard_client::{Client, Config, ErrorKind, MapIndex};
-use humpyard_integration_tests::{Cluster, Traffic, Workload, eventually, read_all};
-use humpyard_proto::block::{Flags, HEADER_BYTES, Header, blocks};
+use humpyard_integration_tests::{
+    Cluster, Traffic, Workload, eventually, read_all, stored_headers,
+};
+use humpyard_proto::block::{Flags, HEADER_BYTES, Header};
 use humpyard_proto::limits::MAX_FRAME_BYTES;
-use humpyard_proto::rpc::{AllocateSlotsRequest, FetchRequest, Grant, SlotState};
+use humpyard_proto::rpc::{AllocateSlotsRequest, Grant, SlotState};
 use humpyard_proto::{AttemptId, SlotKey};
 use humpyard_transport::{Address, Hop};
 use tokio::time::timeout;
@@ -92,28 +94,8 @@ async fn allocate(
 }
 
 async fn stored_blocks(cluster: &Cluster, worker: &Address, key: SlotKey) -> BTreeSet<(u32, u32)> {
-    let (mut found, mut cursor) = (BTreeSet::new(), None);
-    loop {
-        let (all, max_bytes) = (Some((0..8).into()), MAX_FRAME_BYTES as u32);
-        let request = FetchRequest {
-            generation: key.generation.0,
-            slot: 0,
-            partitions: all,
-            maps: all,
-            max_bytes,
-            cursor,
-        };
-        let page = cluster.connections.worker(worker).fetch(request).await.unwrap();
-        found.extend(
-            blocks(&page.blocks)
-                .map(|block| block.unwrap().header)
-                .map(|h| (h.partition, h.sequence)),
-        );
-        cursor = page.next;
-        if cursor.is_none() {
-            return found;
-        }
-    }
+    let headers = stored_headers(&cluster.connections, worker, key).await.unwrap();
+    headers.iter().map(|header| (header.partition, header.sequence)).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,7 +7,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use humpyard_proto::rpc::{self, CopyState};
 use humpyard_proto::{
     Error, ErrorKind, Generation, Result, RunId, ShuffleId, SlotId, SlotKey, WorkerId,
@@ -21,7 +20,7 @@ use tracing::{debug, warn};
 
 use crate::raft::Replica;
 use crate::report;
-use crate::state::{Cluster, Command, Health, Outcome};
+use crate::state::{Cluster, Command, Copy, Health, Outcome};
 
 /// How long one call waits before it answers "pending".
 const WAIT: Duration = Duration::from_secs(1);
@@ -30,7 +29,7 @@ pub struct Committer {
     replica: Arc<Replica>,
     connections: Arc<Connections>,
     tasks: Tasks,
-    running: Mutex<HashSet<SlotKey>>,
+    running: Mutex<HashSet<(SlotKey, WorkerId)>>,
     finished: Notify,
 }
 
@@ -78,58 +77,52 @@ impl Committer {
         unfinished.into_iter().for_each(|key| self.resume(key));
     }
 
-    /// Asks the pending copies of a sealed slot for their outcomes, unless that is under way.
+    /// Asks each pending copy of a sealed slot for its outcome, unless that is under way.
     pub fn resume(self: &Arc<Self>, key: SlotKey) {
-        if !self.running.lock().insert(key) {
-            return;
-        }
-        let this = self.clone();
-        self.tasks.spawn(async move {
-            if let Err(error) = this.collect_outcomes(key).await {
-                debug!(slot = %key, %error, "the commit waits for the next round");
-            }
-            this.running.lock().remove(&key);
-            this.finished.notify_waiters();
-        });
-    }
-
-    async fn collect_outcomes(&self, key: SlotKey) -> Result<()> {
         let calls = self.replica.peek(|cluster| {
-            let Some(slot) = cluster.slot(key) else { return Ok(Vec::new()) };
-            let grant = report::grant(cluster, key, slot)?;
+            let slot = cluster.slot(key).filter(|slot| slot.sealed)?;
             let workers = slot.pending().map(|copy| (copy.worker, &cluster.workers[&copy.worker]));
             let alive = workers.filter(|(_, worker)| worker.health == Health::Alive);
-            let calls =
-                alive.map(|(id, worker)| self.ask(key, id, worker.address.clone(), grant.clone()));
-            Ok::<_, Error>(calls.collect())
-        })?;
-        let outcomes: Vec<_> = join_all(calls).await.into_iter().flatten().collect();
-        if outcomes.is_empty() {
-            return Ok(());
+            let grant = || report::grant(cluster, key, slot, &slot.copies, None).ok();
+            alive.map(|(id, w)| Some((id, w.address.clone(), grant()?))).collect::<Option<Vec<_>>>()
+        });
+        for (id, address, grant) in calls.unwrap_or_default() {
+            if !self.running.lock().insert((key, id)) {
+                continue;
+            }
+            let this = self.clone();
+            self.tasks.spawn(async move {
+                if let Err(error) = this.collect_outcome(key, id, address, grant).await {
+                    debug!(slot = %key, %error, "the commit waits for the next round");
+                }
+                this.running.lock().remove(&(key, id));
+                this.finished.notify_waiters();
+            });
         }
-        self.replica.write(Command::RecordOutcomes { key, outcomes }).await
     }
 
-    async fn ask(
+    async fn collect_outcome(
         &self,
         key: SlotKey,
-        id: WorkerId,
+        worker: WorkerId,
         address: Address,
         grant: rpc::Grant,
-    ) -> Option<(WorkerId, Outcome)> {
-        let reply = self.connections.worker(&address).commit(grant).await;
-        let reply =
-            reply.inspect_err(|error| debug!(slot = %key, %error, "no outcome yet")).ok()?;
-        let outcome = match reply.state() {
-            CopyState::Pending => return None,
-            CopyState::Whole => Outcome::Whole { bytes: reply.bytes },
-            CopyState::Empty => Outcome::Empty,
-            CopyState::Lost => {
-                warn!(slot = %key, worker = %address, "a copy is lost");
-                Outcome::Lost
-            }
-        };
-        Some((id, outcome))
+    ) -> Result<()> {
+        let reply = self.connections.worker(&address).commit(grant).await?;
+        let Some(outcome) = outcome(reply) else { return Ok(()) };
+        if outcome == Outcome::Lost {
+            warn!(slot = %key, worker = %address, "a copy is lost");
+        }
+        self.replica.write(Command::RecordOutcome { key, worker, outcome }).await
+    }
+}
+
+pub fn outcome(reply: rpc::CommitCopyReply) -> Option<Outcome> {
+    match reply.state() {
+        CopyState::Pending => None,
+        CopyState::Whole => Some(Outcome::Whole { bytes: reply.bytes }),
+        CopyState::Empty => Some(Outcome::Empty),
+        CopyState::Lost => Some(Outcome::Lost),
     }
 }
 
@@ -145,7 +138,7 @@ fn named_slots(cluster: &Cluster, request: &rpc::CommitFilesRequest) -> Result<V
     match request.slots.iter().max() {
         None => Ok((0..count).map(key).collect()),
         Some(&slot) if slot >= count => Err(Error::invalid(format!("there is no {}", key(slot)))),
-        Some(_) => Ok(request.slots.iter().copied().map(key).collect()),
+        Some(_) => Ok(BTreeSet::from_iter(&request.slots).into_iter().copied().map(key).collect()),
     }
 }
 
@@ -154,7 +147,7 @@ fn pending_workers(cluster: &Cluster, keys: &[SlotKey]) -> Result<Vec<String>> {
     for key in keys {
         let removed = || Error::new(ErrorKind::Removed, format!("{key} was removed"));
         let slot = cluster.slot(*key).ok_or_else(removed)?;
-        let address = |copy: &crate::state::Copy| cluster.workers[&copy.worker].address.to_string();
+        let address = |copy: &Copy| cluster.workers[&copy.worker].address.to_string();
         if slot.is_lost() {
             let workers = slot.copies.iter().map(address).collect::<Vec<_>>().join(" and ");
             return Err(Error::new(
@@ -162,7 +155,10 @@ fn pending_workers(cluster: &Cluster, keys: &[SlotKey]) -> Result<Vec<String>> {
                 format!("every copy of {key} is lost, on {workers}"),
             ));
         }
-        pending.extend(slot.pending().map(address));
+        // A copy on a worker that may never return is not waited for once another is safe.
+        let safe = slot.is_hollow() || slot.live().any(|copy| copy.outcome.is_some());
+        let awaited = |copy: &&Copy| !safe || cluster.workers[&copy.worker].health == Health::Alive;
+        pending.extend(slot.pending().filter(awaited).map(address));
     }
     Ok(pending.into_iter().collect())
 }

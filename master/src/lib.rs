@@ -7,14 +7,16 @@ mod liveness;
 mod metrics;
 mod placement;
 mod raft;
+mod repair;
 mod report;
 mod service;
+mod split;
 mod state;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use humpyard_proto::limits::MAX_CONTROL_MESSAGE_BYTES;
+use humpyard_proto::limits::{MAX_CONTROL_MESSAGE_BYTES, MAX_REQUEST_BYTES};
 use humpyard_proto::rpc::master_server::MasterServer;
 use humpyard_proto::rpc::raft_server::RaftServer;
 use humpyard_proto::{Error, Result};
@@ -40,6 +42,26 @@ pub struct Config {
     pub lease: Duration,
     /// How long a worker may be silent before its copies are lost.
     pub worker_grace: Duration,
+    /// No smaller slot is split.
+    pub split_bytes: u64,
+    /// How many log entries there are between two snapshots.
+    pub snapshot_entries: u64,
+}
+
+impl Config {
+    /// The defaults, for a cluster of one.
+    pub fn new(listen: Address, lease: Duration, worker_grace: Duration) -> Self {
+        let (split_bytes, snapshot_entries) = (128 << 20, 5_000);
+        Self {
+            listen,
+            advertise: None,
+            peers: Vec::new(),
+            lease,
+            worker_grace,
+            split_bytes,
+            snapshot_entries,
+        }
+    }
 }
 
 /// A running master. Dropping it stops it without waiting.
@@ -61,16 +83,21 @@ impl Master {
         let port = Port::bind(&env, &config.listen, config.advertise.clone()).await?;
         let address = port.advertised().clone();
         let connections = Connections::new(&env);
-        let replica = Replica::open(&env, &address, &config.peers, store, &connections).await?;
+        let replica = Replica::open(&env, &address, &config, store, &connections).await?;
         let tasks = Tasks::default();
         let leader = Leader::new(env, config, replica.clone(), connections, tasks.clone());
 
-        let grpc = Routes::new(MasterServer::new(service::Service(leader.clone()))).add_service(
+        let grpc = Routes::new(
+            MasterServer::new(service::Service(leader.clone()))
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(
             RaftServer::from_arc(replica.clone())
                 .max_decoding_message_size(MAX_CONTROL_MESSAGE_BYTES),
         );
         port.serve(&tasks, grpc, Arc::new(metrics::Metrics(replica.clone())));
         tasks.spawn(replica.clone().join_cluster());
+        tasks.spawn_vital(replica.clone().finish_changes());
         tasks.spawn_vital(replica.clone().failure());
         tasks.spawn_vital(leader.keep_house());
         info!(%address, "master started");
@@ -80,6 +107,11 @@ impl Master {
     /// The address that others dial.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// The index of the last log entry applied, and the state after it as it is stored.
+    pub fn state(&self) -> (u64, String) {
+        self.replica.state()
     }
 
     /// Waits for an error that the master cannot go on after.

@@ -34,7 +34,8 @@ impl Probe for Metrics {
             gauge("shuffles", "Shuffles that have slots.", cluster.shuffles.len() as u64);
             let workers = by_state("workers", "Workers by state.");
             for state in (0..).map_while(|number| WorkerState::try_from(number).ok()) {
-                let matching = cluster.workers.values().filter(|w| worker_state(w.health) == state);
+                let matching =
+                    cluster.workers.keys().filter(|id| worker_state(cluster, **id) == state);
                 workers.with_label_values(&[state.label()]).set(matching.count() as i64);
             }
             let slots = by_state("slots", "Slots by state.");

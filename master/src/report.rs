@@ -1,15 +1,22 @@
 //! The replicated state as clients and operators see it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
 use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
 
 use crate::liveness::Liveness;
-use crate::state::{Cluster, Health, Outcome, Shuffle, Slot};
+use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot};
 
-pub fn grant(cluster: &Cluster, key: SlotKey, slot: &Slot) -> Result<rpc::Grant> {
-    let holders = slot.copies.iter().map(|copy| rpc::Holder {
+/// A grant to the workers of `copies`.
+pub fn grant(
+    cluster: &Cluster,
+    key: SlotKey,
+    slot: &Slot,
+    copies: &[Copy],
+    source: Option<rpc::Source>,
+) -> Result<rpc::Grant> {
+    let holders = copies.iter().map(|copy| rpc::Holder {
         worker: copy.worker.0,
         boot: copy.boot.0,
         address: cluster.workers[&copy.worker].address.to_string(),
@@ -19,6 +26,8 @@ pub fn grant(cluster: &Cluster, key: SlotKey, slot: &Slot) -> Result<rpc::Grant>
         slot: key.slot.0,
         partitions: Some(slot.partitions.clone().into()),
         holders: holders.collect(),
+        run: cluster.shuffles[&key.generation].run.0,
+        source,
     }))
 }
 
@@ -29,9 +38,10 @@ pub fn granted_table(
     generation: Generation,
 ) -> Result<rpc::SlotTable> {
     let shuffle = cluster.shuffle(run, generation)?;
-    let mut table = table(cluster, generation, shuffle, &HashMap::new());
+    let mut table = table(cluster, generation, shuffle, &BTreeMap::new());
     for (row, slot) in table.slots.iter_mut().zip(&shuffle.slots).filter(|(_, slot)| !slot.sealed) {
-        row.grant = Some(grant(cluster, SlotKey::new(generation.0, row.id), slot)?);
+        row.grant =
+            Some(grant(cluster, SlotKey::new(generation.0, row.id), slot, &slot.copies, None)?);
     }
     Ok(table)
 }
@@ -49,7 +59,7 @@ fn table(
     cluster: &Cluster,
     generation: Generation,
     shuffle: &Shuffle,
-    growing: &HashMap<SlotKey, u64>,
+    growing: &BTreeMap<SlotKey, rpc::SlotSize>,
 ) -> rpc::SlotTable {
     let row = |(id, slot): (u32, &Slot)| {
         let copies = slot.copies.iter().map(|copy| rpc::Copy {
@@ -70,6 +80,7 @@ fn table(
             copies: copies.collect(),
             bytes: slot_bytes(SlotKey::new(generation.0, id), slot, growing),
             grant: None,
+            successors: (!slot.successors.is_empty()).then(|| slot.successors.clone().into()),
         }
     };
     let slots = (0..).zip(&shuffle.slots).map(row).collect();
@@ -81,6 +92,8 @@ pub fn slot_state(slot: &Slot) -> SlotState {
         SlotState::Open
     } else if slot.is_lost() {
         SlotState::Lost
+    } else if slot.is_hollow() {
+        SlotState::Committed
     } else if slot.pending().next().is_some() {
         SlotState::Sealed
     } else if slot.copies.iter().any(|copy| copy.outcome == Some(Outcome::Lost)) {
@@ -90,8 +103,12 @@ pub fn slot_state(slot: &Slot) -> SlotState {
     }
 }
 
-pub fn worker_state(health: Health) -> WorkerState {
-    match health {
+pub fn worker_state(cluster: &Cluster, id: WorkerId) -> WorkerState {
+    let worker = &cluster.workers[&id];
+    let is_needed = || cluster.slots().any(|(_, slot)| slot.live().any(|copy| copy.worker == id));
+    match worker.health {
+        Health::Alive if worker.draining && is_needed() => WorkerState::Draining,
+        Health::Alive if worker.draining => WorkerState::Drained,
         Health::Alive => WorkerState::Alive,
         Health::Unavailable => WorkerState::Unavailable,
         Health::Lost => WorkerState::Lost,
@@ -99,22 +116,26 @@ pub fn worker_state(health: Health) -> WorkerState {
 }
 
 /// The size of one copy: as committed, or else as last reported.
-fn slot_bytes(key: SlotKey, slot: &Slot, growing: &HashMap<SlotKey, u64>) -> u64 {
+pub fn slot_bytes(key: SlotKey, slot: &Slot, growing: &BTreeMap<SlotKey, rpc::SlotSize>) -> u64 {
     let committed = slot.copies.iter().find_map(|copy| match copy.outcome {
         Some(Outcome::Whole { bytes }) => Some(bytes),
         _ => None,
     });
-    committed.or_else(|| growing.get(&key).copied()).unwrap_or(0)
+    committed.or_else(|| growing.get(&key).map(|size| size.bytes)).unwrap_or(0)
 }
 
 /// The workers, applications and shuffles of a [`rpc::ClusterReport`].
 pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> rpc::ClusterReport {
-    let mut slots: HashMap<WorkerId, u32> = HashMap::new();
+    let mut slots: HashMap<WorkerId, (u32, u64)> = HashMap::new();
     let mut bytes: HashMap<RunId, u64> = HashMap::new();
     for (key, slot) in cluster.slots() {
         let run = cluster.shuffles[&key.generation].run;
-        *bytes.entry(run).or_default() += slot_bytes(key, slot, &liveness.growing);
-        slot.copies.iter().for_each(|copy| *slots.entry(copy.worker).or_default() += 1);
+        let size = slot_bytes(key, slot, &liveness.growing);
+        *bytes.entry(run).or_default() += size;
+        for copy in slot.live() {
+            let (count, total) = slots.entry(copy.worker).or_default();
+            (*count, *total) = (*count + 1, *total + size);
+        }
     }
     let workers = cluster.workers.iter().map(|(id, worker)| rpc::WorkerReport {
         holder: Some(rpc::Holder {
@@ -122,9 +143,15 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
             boot: worker.boot.0,
             address: worker.address.to_string(),
         }),
-        state: worker_state(worker.health).into(),
+        state: worker_state(cluster, *id).into(),
         load: liveness.loads.get(id).copied(),
-        slots: slots.get(id).copied().unwrap_or(0),
+        slots: slots.get(id).map_or(0, |(count, _)| *count),
+        live_bytes: slots.get(id).map_or(0, |(_, bytes)| *bytes),
+        labels: Some(rpc::Labels {
+            zone: worker.zone.clone(),
+            tags: worker.tags.iter().cloned().collect(),
+        }),
+        draining: worker.draining,
     });
     let apps = cluster.apps.iter().map(|(run, app)| rpc::AppReport {
         run: run.0,

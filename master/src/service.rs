@@ -27,7 +27,7 @@ impl Master for Service {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatReply> {
-        reply(self.0.heartbeat(request.into_inner()))
+        reply(self.0.heartbeat(request.into_inner()).await)
     }
 
     async fn register_app(&self, request: Request<RegisterAppRequest>) -> Reply<Lease> {
@@ -66,5 +66,13 @@ impl Master for Service {
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<ClusterReport> {
         reply(self.0.describe(request.get_ref().shuffles).await)
+    }
+
+    async fn drain_worker(&self, request: Request<DrainWorkerRequest>) -> Reply<Empty> {
+        reply(self.0.drain_worker(request.into_inner()).await.map(|()| Empty {}))
+    }
+
+    async fn change_masters(&self, request: Request<ChangeMastersRequest>) -> Reply<Empty> {
+        reply(self.0.change_masters(request.into_inner()).await.map(|()| Empty {}))
     }
 }

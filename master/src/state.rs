@@ -4,7 +4,9 @@
 //! one twice changes nothing more, so a caller that lost the reply may repeat it. The JSON form of
 //! these types is the stored format.
 
-use std::collections::BTreeMap;
+mod apply;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
@@ -35,6 +37,10 @@ pub struct Worker {
     pub address: Address,
     pub boot: BootId,
     pub health: Health,
+    pub zone: Option<String>,
+    pub tags: BTreeSet<String>,
+    /// It gets no new slots, and its copies are made again elsewhere. This outlasts a restart.
+    pub draining: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +58,7 @@ pub struct App {
     pub label: String,
     pub started_unix_ms: u64,
     pub copies: u32,
+    pub tag: Option<String>,
     pub shuffles: BTreeMap<ShuffleId, Generation>,
 }
 
@@ -72,7 +79,8 @@ pub struct Slot {
     /// The primary first.
     pub copies: Vec<Copy>,
     pub sealed: bool,
-    pub replaced: bool,
+    /// The ids of the slots that took over from this one.
+    pub successors: Range<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,8 +102,13 @@ pub enum Command {
     Found(Identity),
     RegisterWorker {
         id: WorkerId,
-        boot: BootId,
-        address: Address,
+        worker: Worker,
+        /// The copies that it has lost in a restart.
+        missing: Vec<SlotKey>,
+    },
+    Drain {
+        id: WorkerId,
+        draining: bool,
     },
     /// Ignored if the worker has restarted since the leader decided.
     DemoteWorker {
@@ -115,11 +128,27 @@ pub enum Command {
     },
     Replace {
         key: SlotKey,
-        copies: Vec<Copy>,
+        successor: Slot,
     },
-    RecordOutcomes {
+    /// Ignored if the slot has been sealed since the leader decided.
+    Split {
         key: SlotKey,
-        outcomes: Vec<(WorkerId, Outcome)>,
+        successors: Vec<Slot>,
+    },
+    LoseCopies {
+        worker: WorkerId,
+        keys: Vec<SlotKey>,
+    },
+    /// A committed copy, which takes the place of lost and drained ones.
+    AddCopy {
+        key: SlotKey,
+        copy: Copy,
+    },
+    /// Ignored if the copy has an outcome.
+    RecordOutcome {
+        key: SlotKey,
+        worker: WorkerId,
+        outcome: Outcome,
     },
 }
 
@@ -129,14 +158,35 @@ impl fmt::Display for Command {
     }
 }
 
+impl Worker {
+    pub fn takes_slots(&self) -> bool {
+        self.health == Health::Alive && !self.draining
+    }
+
+    pub fn suits(&self, app: &App) -> bool {
+        app.tag.as_ref().is_none_or(|tag| self.tags.contains(tag))
+    }
+}
+
 impl Slot {
     pub fn open(partitions: Range<u32>, epoch: u32, copies: Vec<Copy>) -> Self {
-        Self { partitions, epoch, copies, sealed: false, replaced: false }
+        Self { partitions, epoch, copies, sealed: false, successors: 0..0 }
     }
 
     /// The copies that have no outcome yet.
     pub fn pending(&self) -> impl Iterator<Item = &Copy> {
         self.copies.iter().filter(|copy| copy.outcome.is_none())
+    }
+
+    /// One empty copy proves that no block was acknowledged, so that no copy matters.
+    pub fn is_hollow(&self) -> bool {
+        self.copies.iter().any(|copy| copy.outcome == Some(Outcome::Empty))
+    }
+
+    /// The copies that readers may need.
+    pub fn live(&self) -> impl Iterator<Item = &Copy> {
+        let hollow = self.is_hollow();
+        self.copies.iter().filter(move |copy| !hollow && copy.outcome != Some(Outcome::Lost))
     }
 
     pub fn is_lost(&self) -> bool {
@@ -145,113 +195,6 @@ impl Slot {
 }
 
 impl Cluster {
-    pub fn apply(&mut self, command: Command) {
-        match command {
-            Command::Found(identity) => _ = self.identity.get_or_insert(identity),
-            Command::RegisterWorker { id, boot, address } => {
-                self.register_worker(id, boot, address)
-            }
-            Command::DemoteWorker { id, boot, health } => self.demote_worker(id, boot, health),
-            Command::ForgetWorker(id) => {
-                if self.can_forget(id) {
-                    self.workers.remove(&id);
-                }
-            }
-            Command::RegisterApp(run, app) => {
-                if self.run_with_token(app.token).is_none() {
-                    self.apps.insert(run, app);
-                }
-            }
-            Command::RemoveApp(run) => {
-                for generation in
-                    self.apps.remove(&run).iter().flat_map(|app| app.shuffles.values())
-                {
-                    self.shuffles.remove(generation);
-                }
-            }
-            Command::CreateShuffle(shuffle) => self.create_shuffle(shuffle),
-            Command::RemoveShuffle(generation) => {
-                if let Some(shuffle) = self.shuffles.remove(&generation)
-                    && let Some(app) = self.apps.get_mut(&shuffle.run)
-                {
-                    app.shuffles.remove(&shuffle.id);
-                }
-            }
-            Command::Seal { generation, slots } => {
-                for slot in slots {
-                    if let Some(slot) = self.slot_mut(SlotKey { generation, slot }) {
-                        slot.sealed = true;
-                    }
-                }
-            }
-            Command::Replace { key, copies } => self.replace(key, copies),
-            Command::RecordOutcomes { key, outcomes } => {
-                for copy in self.slot_mut(key).into_iter().flat_map(|slot| &mut slot.copies) {
-                    let reported = outcomes.iter().find(|(worker, _)| *worker == copy.worker);
-                    copy.outcome = copy.outcome.or(reported.map(|(_, outcome)| *outcome));
-                }
-            }
-        }
-    }
-
-    fn register_worker(&mut self, id: WorkerId, boot: BootId, address: Address) {
-        // Another id at the same address means that the folders there were wiped or swapped.
-        let displaced =
-            self.workers.iter().filter(|(other, w)| **other != id && w.address == address);
-        for (other, boot) in displaced.map(|(id, w)| (*id, w.boot)).collect::<Vec<_>>() {
-            self.demote_worker(other, boot, Health::Lost);
-        }
-        self.workers.insert(id, Worker { address, boot, health: Health::Alive });
-    }
-
-    fn demote_worker(&mut self, id: WorkerId, boot: BootId, health: Health) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        if worker.boot != boot || worker.health == Health::Lost {
-            return;
-        }
-        worker.health = health;
-        if health != Health::Lost {
-            return;
-        }
-        for shuffle in self.shuffles.values_mut() {
-            for slot in &mut shuffle.slots {
-                let held =
-                    |copy: &&mut Copy| copy.worker == id && copy.outcome != Some(Outcome::Empty);
-                if let Some(copy) = slot.copies.iter_mut().find(held) {
-                    copy.outcome = Some(Outcome::Lost);
-                    slot.sealed = true;
-                }
-            }
-        }
-    }
-
-    fn create_shuffle(&mut self, shuffle: Shuffle) {
-        let placed = shuffle.slots.iter().all(|slot| self.knows_workers(&slot.copies));
-        let Some(app) = self.apps.get_mut(&shuffle.run) else { return };
-        if placed && !app.shuffles.contains_key(&shuffle.id) {
-            self.last_generation += 1;
-            app.shuffles.insert(shuffle.id, Generation(self.last_generation));
-            self.shuffles.insert(Generation(self.last_generation), shuffle);
-        }
-    }
-
-    fn replace(&mut self, key: SlotKey, copies: Vec<Copy>) {
-        let placed = self.knows_workers(&copies);
-        let Some(slot) = self.slot_mut(key).filter(|slot| placed && !slot.replaced) else { return };
-        (slot.sealed, slot.replaced) = (true, true);
-        let successor = Slot::open(slot.partitions.clone(), slot.epoch + 1, copies);
-        self.shuffles.entry(key.generation).and_modify(|shuffle| shuffle.slots.push(successor));
-    }
-
-    /// Upholds the invariant that every copy's worker is in `workers`.
-    fn knows_workers(&self, copies: &[Copy]) -> bool {
-        copies.iter().all(|copy| self.workers.contains_key(&copy.worker))
-    }
-
-    fn slot_mut(&mut self, key: SlotKey) -> Option<&mut Slot> {
-        self.shuffles.get_mut(&key.generation)?.slots.get_mut(key.slot.0 as usize)
-    }
-
     pub fn identity(&self) -> Result<&Identity> {
         self.identity.as_ref().ok_or_else(|| Error::unavailable("the cluster is still starting"))
     }
@@ -295,6 +238,22 @@ impl Cluster {
         generation.0 <= self.last_generation && !self.shuffles.contains_key(&generation)
     }
 
+    pub fn owner(&self, key: SlotKey) -> Option<&App> {
+        self.apps.get(&self.shuffles.get(&key.generation)?.run)
+    }
+
+    /// The workers that hold a live copy of the slot and will go on doing so.
+    pub fn staying(&self, slot: &Slot) -> impl Iterator<Item = &Worker> {
+        slot.live().map(|copy| &self.workers[&copy.worker]).filter(|worker| !worker.draining)
+    }
+
+    /// Whether the slot has data, and fewer lasting copies of it than its application wants.
+    pub fn is_short(&self, key: SlotKey) -> bool {
+        self.slot(key).zip(self.owner(key)).is_some_and(|(slot, app)| {
+            slot.live().next().is_some() && self.staying(slot).count() < app.copies as usize
+        })
+    }
+
     pub fn can_forget(&self, id: WorkerId) -> bool {
         self.workers.get(&id).is_some_and(|worker| worker.health == Health::Lost)
             && self.slots().flat_map(|(_, slot)| &slot.copies).all(|copy| copy.worker != id)
@@ -302,4 +261,4 @@ impl Cluster {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

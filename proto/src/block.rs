@@ -129,6 +129,11 @@ pub fn blocks(mut input: &[u8]) -> impl Iterator<Item = Result<Block<'_>>> {
     })
 }
 
+/// Checks the lengths and CRCs of a frame or page, and returns its number of blocks.
+pub fn verify(input: &[u8]) -> Result<usize> {
+    blocks(input).try_fold(0, |count, block| block?.verified().map(|_| count + 1))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -133,6 +133,10 @@ impl From<Status> for Error {
         if status.code() == Code::Unimplemented {
             return Self::invalid("the address belongs to another kind of server");
         }
+        // This is how tonic refuses a message that is too long.
+        if status.code() == Code::OutOfRange {
+            return Self::invalid(status.message());
+        }
         // Without our detail the status came from the transport, whose innermost cause says most.
         let causes = std::iter::successors(std::error::Error::source(&status), |e| e.source());
         Self::unavailable(causes.last().map_or_else(|| status.message().into(), |e| e.to_string()))

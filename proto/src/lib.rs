@@ -15,6 +15,8 @@ pub use rpc::ErrorKind;
 pub mod rpc {
     use std::ops::Range;
 
+    use crate::SlotKey;
+
     tonic::include_proto!("humpyard.v1");
 
     impl From<Range<u32>> for Span {
@@ -26,6 +28,18 @@ pub mod rpc {
     impl From<Span> for Range<u32> {
         fn from(span: Span) -> Self {
             span.start..span.end
+        }
+    }
+
+    impl From<SlotKey> for SlotName {
+        fn from(key: SlotKey) -> Self {
+            Self { generation: key.generation.0, slot: key.slot.0 }
+        }
+    }
+
+    impl From<&SlotName> for SlotKey {
+        fn from(name: &SlotName) -> Self {
+            Self::new(name.generation, name.slot)
         }
     }
 

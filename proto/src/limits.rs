@@ -21,8 +21,14 @@ pub const MAX_RECORD_BYTES: usize = i32::MAX as usize - 16;
 /// The most copies of a slot: a primary and its peer.
 pub const MAX_COPIES: u32 = 2;
 
-/// The most bytes in an application's label.
+/// The most bytes in an application's label, a zone or a tag.
 pub const MAX_LABEL_BYTES: usize = 1024;
 
-/// The most bytes in a message to or from a master.
+/// The most tags on a worker.
+pub const MAX_TAGS: usize = 64;
+
+/// The most bytes in a request to a master. It fits a worker's list of a million copies.
+pub const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+/// The most bytes in a master's answer, or in a message between masters.
 pub const MAX_CONTROL_MESSAGE_BYTES: usize = 256 << 20;

@@ -20,9 +20,9 @@ pub mod http2 {
     pub const FRAME_BYTES: u32 = 4 << 20;
     pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
     pub const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
-    pub const PING_INTERVAL: Duration = Duration::from_secs(5);
-    /// Long enough for a busy machine, and the time in which a hung server is noticed.
-    pub const PING_TIMEOUT: Duration = Duration::from_secs(15);
+    pub const PING_INTERVAL: Duration = Duration::from_secs(2);
+    /// Long enough for a busy machine. Clients turn to other workers sooner.
+    pub const PING_TIMEOUT: Duration = Duration::from_secs(6);
 }
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

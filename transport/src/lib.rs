@@ -19,7 +19,7 @@ pub use backoff::Backoff;
 pub use connections::{Connections, http2};
 pub use env::{Env, Listener, Network, Socket, Tcp};
 pub use masters::{MasterStub, Masters};
-pub use worker_link::{Hop, WorkerLink};
+pub use worker_link::{Hop, SLOW_CALL, WorkerLink};
 
 /// Gives `wait` a deadline. `awaited` completes the message "no ... within 5s".
 pub async fn within<T, E: Into<Error>>(

@@ -18,6 +18,9 @@ use crate::{Address, within};
 /// The deadline of a call that may wait for a busy disk. Pings find a dead worker sooner.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A push or a fetch that takes this long makes a client try other workers.
+pub const SLOW_CALL: Duration = Duration::from_secs(2);
+
 /// Which leg of a frame's journey a push is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hop {

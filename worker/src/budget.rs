@@ -1,18 +1,20 @@
-//! The worker's one memory limit, divided so that no part can wait for another in a cycle.
+//! One disk's part of the memory limit, divided so that no share can wait for another in a cycle.
 //!
 //! Buffers wait only for the disk. A replica in transit waits only for a buffer. A push in transit
 //! waits for a buffer and for the peer's replica share. So two full workers that replicate to each
-//! other both go on.
+//! other both go on. Disks share no memory, so one that hangs holds up no other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use humpyard_proto::{Error, Result};
+use humpyard_proto::{Error, Result, RunId};
 use humpyard_transport::Hop;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 /// With less, a share could not hold one whole frame in transit.
-pub const MIN_MEMORY_BYTES: u64 = 32 << 20;
+pub const MIN_MEMORY_PER_DISK: u64 = 32 << 20;
 const MAX_MEMORY_BYTES: u64 = 1 << 50;
 
 /// A message in transit is also in the transport's receive and send buffers.
@@ -25,15 +27,27 @@ pub type Permit = OwnedSemaphorePermit;
 struct Share {
     bytes: usize,
     free: Arc<Semaphore>,
+    /// Only the head of each application's queue waits for `free`, so applications take turns.
+    queues: Mutex<BTreeMap<RunId, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Share {
     fn new(bytes: usize) -> Self {
-        Self { bytes, free: Arc::new(Semaphore::new(bytes)) }
+        Self { bytes, free: Arc::new(Semaphore::new(bytes)), queues: Mutex::default() }
     }
 
-    async fn reserve(&self, bytes: usize) -> Permit {
+    async fn reserve(&self, run: RunId, bytes: usize) -> Permit {
         assert!(bytes <= self.bytes, "callers check sizes against the protocol's limits");
+        // This overtakes nobody, because a waiter gets what is freed first.
+        if let Ok(permit) = self.free.clone().try_acquire_many_owned(bytes as u32) {
+            return permit;
+        }
+        let queue = {
+            let mut queues = self.queues.lock();
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+            queues.entry(run).or_default().clone()
+        };
+        let _turn = queue.lock().await;
         self.free.clone().acquire_many_owned(bytes as u32).await.expect("shares are never closed")
     }
 
@@ -43,7 +57,6 @@ impl Share {
 }
 
 pub struct Budget {
-    limit_bytes: u64,
     buffers: Share,
     pushes: Share,
     replicas: Share,
@@ -52,17 +65,19 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit_bytes: u64) -> Result<Self> {
-        if !(MIN_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&limit_bytes) {
-            let [given, least, most] =
-                [limit_bytes, MIN_MEMORY_BYTES, MAX_MEMORY_BYTES].map(ByteSize);
+    /// The budget of each of `disks` disks, which have `limit_bytes` between them.
+    pub fn new(limit_bytes: u64, disks: usize) -> Result<Self> {
+        let least = MIN_MEMORY_PER_DISK * disks as u64;
+        if !(least..=MAX_MEMORY_BYTES).contains(&limit_bytes) {
+            let [given, least, each, most] =
+                [limit_bytes, least, MIN_MEMORY_PER_DISK, MAX_MEMORY_BYTES].map(ByteSize);
             return Err(Error::invalid(format!(
-                "--memory is {given} and must be from {least} to {most}; give it a unit, as in 1GiB"
+                "--memory is {given} and must be from {least} ({each} for each --data-dir) to \
+                 {most}; give it a unit, as in 1GiB"
             )));
         }
-        let eighth = (limit_bytes / 8) as usize;
+        let eighth = limit_bytes as usize / disks / 8;
         Ok(Self {
-            limit_bytes,
             buffers: Share::new(5 * eighth),
             pushes: Share::new(eighth),
             replicas: Share::new(eighth),
@@ -72,19 +87,19 @@ impl Budget {
     }
 
     /// Room to receive a frame and pass it on.
-    pub async fn transit(&self, hop: Hop, frame_bytes: usize) -> Permit {
+    pub async fn transit(&self, run: RunId, hop: Hop, frame_bytes: usize) -> Permit {
         let share = if hop == Hop::ToPrimary { &self.pushes } else { &self.replicas };
-        share.reserve(TRANSIT_COPIES * frame_bytes + CALL_BYTES).await
+        share.reserve(run, TRANSIT_COPIES * frame_bytes + CALL_BYTES).await
     }
 
     /// Room to read a page and send it.
-    pub async fn fetch(&self, page_bytes: usize) -> Permit {
-        self.fetches.reserve(2 * page_bytes + CALL_BYTES).await
+    pub async fn fetch(&self, run: RunId, page_bytes: usize) -> Permit {
+        self.fetches.reserve(run, 2 * page_bytes + CALL_BYTES).await
     }
 
     /// Room to keep data until it is flushed. Call [`Self::buffered`] once a flusher can find it.
-    pub async fn buffer(&self, bytes: usize) -> Permit {
-        self.buffers.reserve(bytes).await
+    pub async fn buffer(&self, run: RunId, bytes: usize) -> Permit {
+        self.buffers.reserve(run, bytes).await
     }
 
     pub fn buffered(&self) {
@@ -98,9 +113,18 @@ impl Budget {
         self.buffers.used() > self.buffers.bytes / 2
     }
 
+    /// Whether frames come faster than the disk takes them.
+    pub fn is_backed_up(&self) -> bool {
+        self.buffers.used() > self.buffers.bytes / 8 * 7
+    }
+
     /// Completes when more is buffered, after this call, while [`Self::should_flush`] holds.
     pub fn next_pressure(&self) -> impl Future<Output = ()> {
         self.pressure.notified()
+    }
+
+    pub fn buffered_bytes(&self) -> u64 {
+        self.buffers.used() as u64
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -108,9 +132,5 @@ impl Budget {
             .iter()
             .map(|s| s.used() as u64)
             .sum()
-    }
-
-    pub fn limit_bytes(&self) -> u64 {
-        self.limit_bytes
     }
 }

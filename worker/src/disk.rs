@@ -4,8 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use humpyard_proto::{Error, ErrorKind, Result};
-use tokio::sync::oneshot;
+use humpyard_proto::{Error, ErrorKind};
 
 /// With two, one run is sorted while another is written.
 pub const FLUSHERS_PER_DISK: usize = 2;
@@ -20,8 +19,12 @@ pub enum Lane {
     Read,
     /// Syncs and deletions.
     Sync,
-    /// What a heartbeat waits for.
+    /// Measuring and probing the disk.
     Check,
+}
+
+impl Lane {
+    pub const ALL: [Self; 4] = [Self::Flush, Self::Read, Self::Sync, Self::Check];
 }
 
 /// One flat folder of files. Every method but `execute` may block.
@@ -59,21 +62,6 @@ pub trait Catalogue: Send + Sync {
     fn remove(&self, name: &str);
 }
 
-/// Starts `job` now. It runs to its end even if the returned future is dropped.
-pub fn run<T, F>(
-    disk: &Arc<dyn Disk>,
-    lane: Lane,
-    job: F,
-) -> impl Future<Output = Result<T>> + use<T, F>
-where
-    T: Send + 'static,
-    F: FnOnce() -> Result<T> + Send + 'static,
-{
-    let (sender, outcome) = oneshot::channel();
-    disk.execute(lane, Box::new(move || _ = sender.send(job())));
-    async { outcome.await.map_err(|_| Error::internal("a disk thread has stopped"))? }
-}
-
 /// Names the file in an I/O error.
 pub fn failure(disk: &dyn Disk, name: &str, cause: io::Error) -> Error {
     let kind = match cause.kind() {
@@ -81,4 +69,10 @@ pub fn failure(disk: &dyn Disk, name: &str, cause: io::Error) -> Error {
         _ => ErrorKind::Storage,
     };
     Error::new(kind, format!("{}: {cause}", disk.folder().join(name).display()))
+}
+
+/// Whether a failed read says that the file is bad, and not that the process is short of something.
+pub fn shows_damage(cause: &io::Error) -> bool {
+    let shortage = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+    !shortage
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use humpyard_proto::Error;
 
-use crate::budget::Budget;
 use crate::volume::Volume;
 
 /// Keeps one flusher thread of `volume` busy whenever memory is short. Never returns.
-pub async fn run(volume: Arc<Volume>, budget: Arc<Budget>) -> Error {
+pub async fn run(volume: Arc<Volume>) -> Error {
+    let budget = &volume.budget;
     loop {
         let pressure = budget.next_pressure();
         match budget.should_flush().then(|| volume.take_fullest()).flatten() {

@@ -3,28 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
-use humpyard_proto::rpc::{HeartbeatRequest, RegisterWorkerRequest, WorkerLoad};
+use humpyard_proto::rpc::{HeartbeatRequest, Labels, RegisterWorkerRequest, WorkerLoad};
 use humpyard_proto::{ClusterId, Error, ErrorKind, Generation, GrantKey, Recovery, Result};
-use humpyard_transport::{Masters, within};
+use humpyard_transport::Masters;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::disk::{self, Lane};
+use crate::disk::Lane;
 use crate::identity::Identity;
+use crate::membership::Standing;
 use crate::parts::Parts;
 use crate::store::Inventory;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than an election, so that a change of leader is not reported as an outage.
 const PATIENCE: Duration = Duration::from_secs(4);
-/// A disk that does not say its free space in this time counts as full.
-const DISK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Heartbeat {
     pub masters: Masters,
     pub identity: Identity,
+    pub labels: Labels,
     pub parts: Arc<Parts>,
 }
 
@@ -55,10 +54,13 @@ impl Heartbeat {
     }
 
     async fn register(&mut self) -> Result<()> {
+        let inventory = self.parts.store.take_inventory();
         let request = RegisterWorkerRequest {
             holder: Some(self.parts.membership.holder.clone()),
             cluster: self.identity.cluster.map(|cluster| cluster.0),
-            load: Some(self.measure().await.0),
+            load: Some(self.load(&inventory)),
+            labels: Some(self.labels.clone()),
+            intact: inventory.intact,
         };
         let reply = self
             .masters
@@ -66,51 +68,56 @@ impl Heartbeat {
             .await?;
         let cluster = ClusterId(reply.cluster);
         self.identity.cluster = Some(cluster);
-        // No data is taken before the folders say whose it is.
-        for volume in self.parts.store.volumes() {
-            let (identity, disk) = (self.identity, volume.disk.clone());
-            disk::run(&volume.disk, Lane::Check, move || identity.save_if_absent(&*disk)).await?;
-        }
+        self.adopt_disks().await?;
         self.parts.membership.registered(GrantKey(reply.grant_key.into()));
         info!(%cluster, "registered with the masters");
         Ok(())
     }
 
+    /// No data is taken before the folders say whose it is. It fails only if none can.
+    async fn adopt_disks(&self) -> Result<()> {
+        let outcomes = join_all(self.parts.store.volumes().iter().map(async |volume| {
+            if volume.is_adopted() {
+                return Ok(());
+            }
+            let (identity, disk) = (self.identity, volume.disk.clone());
+            let save = volume.run(Lane::Check, move || identity.save_if_absent(&*disk));
+            let saved = volume.unless_stalled(save).await.flatten();
+            volume.set_adopted(saved.is_ok());
+            saved.inspect_err(|error| warn!("{error}"))
+        }))
+        .await;
+        outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()))
+    }
+
     async fn beat(&self) -> Result<()> {
-        let (load, Inventory { generations, growing, .. }) = self.measure().await;
+        let inventory = self.parts.store.take_inventory();
         let request = HeartbeatRequest {
             holder: Some(self.parts.membership.holder.clone()),
             cluster: self.identity.cluster.map_or(0, |cluster| cluster.0),
-            load: Some(load),
-            generations,
-            growing,
+            load: Some(self.load(&inventory)),
+            generations: inventory.generations,
+            growing: inventory.growing,
+            damaged: inventory.damaged,
         };
         let reply =
             self.masters.call(PATIENCE, request, async |mut m, q| m.heartbeat(q).await).await?;
-        reply
-            .removed_generations
-            .into_iter()
-            .for_each(|generation| self.parts.store.remove(Generation(generation)));
+        for generation in reply.removed_generations {
+            self.parts.store.remove(Generation(generation));
+        }
+        let unneeded_as_of = (!reply.needed).then_some(inventory.copies_started);
+        self.parts.membership.set_standing(Standing { draining: reply.draining, unneeded_as_of });
         Ok(())
     }
 
-    async fn measure(&self) -> (WorkerLoad, Inventory) {
-        let Parts { store, budget, .. } = &*self.parts;
-        let free_bytes = join_all(store.volumes().iter().map(|volume| {
-            let disk = volume.disk.clone();
-            let free = disk::run(&volume.disk, Lane::Check, move || {
-                disk.free_bytes().map_err(Error::internal)
-            });
-            within(DISK_TIMEOUT, "free space", free).map(|free| free.unwrap_or(0))
-        }))
-        .await;
-        let inventory = store.take_inventory(&free_bytes);
-        let load = WorkerLoad {
-            memory_used_bytes: budget.used_bytes(),
-            memory_limit_bytes: budget.limit_bytes(),
-            disk_free_bytes: inventory.room_bytes,
+    fn load(&self, inventory: &Inventory) -> WorkerLoad {
+        let Parts { store, memory_bytes, .. } = &*self.parts;
+        WorkerLoad {
+            memory_used_bytes: store.memory_used_bytes(),
+            memory_limit_bytes: *memory_bytes,
+            disk_free_bytes: store.volumes().iter().map(|volume| volume.room_bytes()).sum(),
             stored_bytes: inventory.stored_bytes,
-        };
-        (load, inventory)
+            backed_up: store.volumes().iter().any(|volume| volume.budget.is_backed_up()),
+        }
     }
 }

@@ -8,21 +8,18 @@ use bytes::Bytes;
 use humpyard_proto::block::{Block, blocks};
 use humpyard_proto::limits::MAX_FRAME_BYTES;
 use humpyard_proto::rpc::{Grant, Offer};
-use humpyard_proto::{Error, ErrorKind, Result, required};
+use humpyard_proto::{Error, ErrorKind, Result, RunId, required};
 use humpyard_transport::{Address, Hop};
 
 use crate::budget::Permit;
-use crate::file::SORT_BYTES_PER_BLOCK;
 use crate::membership::Role;
 use crate::parts::Parts;
-use crate::slot::{Frame, Slot};
-
-/// A frame's place in its slot's queue, which may be half empty, and the allocator's rounding.
-const FRAME_OVERHEAD_BYTES: usize = 128;
+use crate::slot::Slot;
 
 /// Leave to send one frame.
 pub struct Credit {
     hop: Hop,
+    run: RunId,
     bytes: usize,
     slot: Arc<Slot>,
     partitions: Range<u32>,
@@ -47,19 +44,22 @@ impl Parts {
             ));
         }
         // A push straight to the peer would be acknowledged with one copy.
-        if (hop == Hop::ToPrimary) != (position == 0) {
+        if (hop == Hop::ToPrimary) != (position == 0) || terms.source.is_some() {
             return Err(Error::invalid(format!("frames for {key} must go through its primary")));
         }
         let peer = terms.holders.get(position + 1).map(|peer| peer.address.parse()).transpose()?;
         let slot = self.store.get_or_open(key)?;
         slot.check_open()?;
+        let (run, volume) = (RunId(terms.run), slot.volume());
+        let _transit = volume.unless_stalled(volume.budget.transit(run, hop, bytes)).await?;
         Ok(Credit {
             hop,
+            run,
             bytes,
             slot,
             partitions: required(terms.partitions, "partitions")?.into(),
             peer: peer.map(|address| (address, grant)),
-            _transit: self.budget.transit(hop, bytes).await,
+            _transit,
         })
     }
 
@@ -67,11 +67,7 @@ impl Parts {
     pub async fn accept(&self, credit: Credit, payload: Bytes) -> Result<()> {
         let blocks = credit.check(&payload)?;
         let keep = async {
-            let charge = payload.len() + blocks * SORT_BYTES_PER_BLOCK + FRAME_OVERHEAD_BYTES;
-            let _permit = self.budget.buffer(charge).await;
-            // The payload is a slice of a larger receive buffer, which a copy lets go of.
-            credit.slot.append(Frame { bytes: payload[..].into(), blocks, _permit })?;
-            self.budget.buffered();
+            credit.slot.append_pushed(credit.run, &payload, blocks).await?;
             self.metrics.received(credit.hop, payload.len());
             Ok(())
         };

@@ -12,22 +12,25 @@ mod local_disk;
 mod membership;
 mod metrics;
 mod parts;
+mod restore;
+mod sample;
 mod service;
 mod slot;
 mod store;
 mod volume;
+mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use humpyard_proto::rpc::Holder;
+use humpyard_proto::rpc::{Holder, Labels};
 use humpyard_proto::{BootId, Error, Result};
 use humpyard_serving::{Port, Tasks};
 use humpyard_transport::{Address, Connections, Env, Masters};
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
-use crate::budget::Budget;
-pub use crate::budget::MIN_MEMORY_BYTES;
+pub use crate::budget::MIN_MEMORY_PER_DISK;
 pub use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
 use crate::heartbeat::Heartbeat;
 use crate::identity::Identity;
@@ -35,6 +38,7 @@ pub use crate::local_disk::LocalDisk;
 use crate::membership::Membership;
 use crate::metrics::Metrics;
 use crate::parts::Parts;
+use crate::restore::RESTORES_AT_ONCE;
 use crate::store::Store;
 
 /// How long a stopping worker spends on committing its open slots.
@@ -45,8 +49,12 @@ pub struct Config {
     pub listen: Address,
     pub advertise: Option<Address>,
     pub masters: Vec<Address>,
-    /// The limit on shuffle data in memory.
+    /// The limit on memory, which the disks share equally.
     pub memory_bytes: u64,
+    /// Copies of a slot go to different zones where possible.
+    pub zone: Option<String>,
+    /// An application can ask for workers with one of these.
+    pub tags: Vec<String>,
 }
 
 /// A running worker. Dropping it is a crash: whatever is not committed is lost.
@@ -60,7 +68,6 @@ impl Worker {
     /// Recovers the committed slots on `disks` and starts serving. It registers in the background,
     /// so masters and workers can start in any order.
     pub async fn start(env: Env, config: Config, disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
-        let budget = Arc::new(Budget::new(config.memory_bytes)?);
         let connections = Connections::new(&env);
         let masters = Masters::new(connections.clone(), config.masters)?;
         let port = Port::bind(&env, &config.listen, config.advertise).await?;
@@ -71,19 +78,28 @@ impl Worker {
         let holder =
             Holder { worker: identity.worker.0, boot: boot.0, address: address.to_string() };
         let metrics = Arc::new(Metrics::new());
-        let store = Store::recover(&disks, metrics.clone())?;
-        let membership = Membership::new(holder);
-        let parts = Arc::new(Parts { membership, store, budget, connections, metrics });
-
         let tasks = Tasks::default();
+        let parts = Arc::new(Parts {
+            membership: Membership::new(holder),
+            store: Store::recover(&disks, config.memory_bytes, &metrics)?,
+            memory_bytes: config.memory_bytes,
+            connections,
+            metrics,
+            tasks: tasks.clone(),
+            restores: Semaphore::new(RESTORES_AT_ONCE),
+        });
+
         for volume in parts.store.volumes() {
             for _ in 0..FLUSHERS_PER_DISK {
-                tasks.spawn_vital(flusher::run(volume.clone(), parts.budget.clone()));
+                tasks.spawn_vital(flusher::run(volume.clone()));
             }
+            tasks.spawn_vital(volume.clone().watch());
+            tasks.spawn_vital(volume.clone().probe());
         }
         let grpc = service::routes(parts.clone());
         port.serve(&tasks, grpc, parts.clone());
-        tasks.spawn_vital(Heartbeat { masters, identity, parts: parts.clone() }.run());
+        let labels = Labels { zone: config.zone, tags: config.tags };
+        tasks.spawn_vital(Heartbeat { masters, identity, labels, parts: parts.clone() }.run());
         info!(%address, %boot, "worker started");
         Ok(Self { address, parts, tasks })
     }
@@ -91,6 +107,11 @@ impl Worker {
     /// The address that others dial.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// The id of this run of the worker.
+    pub fn boot(&self) -> BootId {
+        BootId(self.parts.membership.holder.boot)
     }
 
     /// Waits for an error that the worker cannot go on after.

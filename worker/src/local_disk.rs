@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use humpyard_serving::unusable_folder;
-use tracing::warn;
+use tracing::{error, warn};
 
 use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
 
@@ -30,12 +30,27 @@ pub struct LocalDisk {
 }
 
 impl LocalDisk {
-    /// Takes over the subfolder `worker` of `data_dir`, creating both if need be.
-    pub fn open(data_dir: &Path) -> humpyard_proto::Result<Arc<dyn Disk>> {
-        match Self::open_folder(data_dir.join("worker")) {
-            Ok(disk) => Ok(Arc::new(disk)),
-            Err(cause) => Err(unusable_folder(data_dir, cause)),
+    /// Takes over the subfolder `worker` of each folder, creating both if need be. A disk that has
+    /// failed is left out if another works; a folder that is wrong in any other way is an error.
+    pub fn open_all(data_dirs: &[PathBuf]) -> humpyard_proto::Result<Vec<Arc<dyn Disk>>> {
+        let mut disks: Vec<Arc<dyn Disk>> = Vec::new();
+        let mut failed = Vec::new();
+        for data_dir in data_dirs {
+            match Self::open_folder(data_dir.join("worker")) {
+                Ok(disk) => disks.push(Arc::new(disk)),
+                Err(cause) if matches!(cause.raw_os_error(), Some(libc::EIO | libc::EROFS)) => {
+                    failed.push(unusable_folder(data_dir, cause))
+                }
+                Err(cause) => return Err(unusable_folder(data_dir, cause)),
+            }
         }
+        for failure in failed {
+            if disks.is_empty() {
+                return Err(failure);
+            }
+            error!("{failure}. The worker goes on without it");
+        }
+        Ok(disks)
     }
 
     fn open_folder(folder: PathBuf) -> io::Result<Self> {

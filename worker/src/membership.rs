@@ -6,6 +6,7 @@ use std::time::Duration;
 use humpyard_proto::rpc::{Grant, GrantTerms, Holder};
 use humpyard_proto::{Error, ErrorKind, GrantKey, Result, SlotKey};
 use humpyard_transport::within;
+use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 /// A client can hear of a worker just before the worker hears that it is registered.
@@ -15,6 +16,15 @@ pub struct Membership {
     pub holder: Holder,
     grant_key: SetOnce<GrantKey>,
     in_touch: AtomicBool,
+    standing: Mutex<Standing>,
+}
+
+/// What the master said of this worker in the last heartbeat.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub draining: bool,
+    /// The master needed none of the worker's copies when it had begun this many.
+    pub unneeded_as_of: Option<u64>,
 }
 
 /// What a verified grant makes of this worker.
@@ -29,7 +39,16 @@ pub struct Role {
 
 impl Membership {
     pub fn new(holder: Holder) -> Self {
-        Self { holder, grant_key: SetOnce::new(), in_touch: AtomicBool::new(false) }
+        let (in_touch, standing) = (AtomicBool::new(false), Mutex::default());
+        Self { holder, grant_key: SetOnce::new(), in_touch, standing }
+    }
+
+    pub fn standing(&self) -> Standing {
+        *self.standing.lock()
+    }
+
+    pub fn set_standing(&self, standing: Standing) {
+        *self.standing.lock() = standing;
     }
 
     pub fn registered(&self, grant_key: GrantKey) {

@@ -3,10 +3,11 @@
 use humpyard_serving::registered;
 use humpyard_transport::Hop;
 use prometheus::proto::MetricFamily;
-use prometheus::{IntCounter, IntGauge, Registry};
+use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry};
 
-use crate::budget::Budget;
 use crate::file::Run;
+use crate::parts::Parts;
+use crate::volume::Condition;
 
 pub struct Metrics {
     registry: Registry,
@@ -15,7 +16,11 @@ pub struct Metrics {
     flushed_bytes: IntCounter,
     runs: IntCounter,
     fetched_bytes: IntCounter,
+    restored_bytes: IntCounter,
     copies: IntGauge,
+    damaged_copies: IntGauge,
+    holds_live_data: IntGauge,
+    disks: IntGaugeVec,
     stored_bytes: IntGauge,
     memory_used_bytes: IntGauge,
     memory_limit_bytes: IntGauge,
@@ -37,6 +42,13 @@ impl Metrics {
             runs: counter("runs_total", "Runs written to disk."),
             fetched_bytes: counter("fetched_bytes_total", "Bytes sent to reducers."),
             copies: gauge("copies", "Copies of slots held, as of the last heartbeat."),
+            restored_bytes: counter("restored_bytes_total", "Bytes copied from other workers."),
+            damaged_copies: gauge("damaged_copies", "Those of the copies that are damaged."),
+            holds_live_data: gauge("holds_live_data", "0 if no application needs its copies."),
+            disks: registered(
+                &registry,
+                IntGaugeVec::new(Opts::new("disks", "Disks by state."), &["state"]),
+            ),
             stored_bytes: gauge("stored_bytes", "Bytes of blocks held, as of the last heartbeat."),
             memory_used_bytes: gauge("memory_used_bytes", "Bytes reserved under the memory limit."),
             memory_limit_bytes: gauge("memory_limit_bytes", "The memory limit."),
@@ -59,14 +71,24 @@ impl Metrics {
         self.fetched_bytes.inc_by(bytes as u64);
     }
 
-    pub fn holding(&self, copies: usize, bytes: u64) {
+    pub fn restored(&self, bytes: usize) {
+        self.restored_bytes.inc_by(bytes as u64);
+    }
+
+    pub fn holding(&self, copies: usize, damaged: usize, bytes: u64) {
+        self.damaged_copies.set(damaged as i64);
         self.copies.set(copies as i64);
         self.stored_bytes.set(bytes as i64);
     }
 
-    pub fn gather(&self, budget: &Budget) -> Vec<MetricFamily> {
-        self.memory_used_bytes.set(budget.used_bytes() as i64);
-        self.memory_limit_bytes.set(budget.limit_bytes() as i64);
+    pub fn gather(&self, parts: &Parts) -> Vec<MetricFamily> {
+        self.memory_used_bytes.set(parts.store.memory_used_bytes() as i64);
+        self.memory_limit_bytes.set(parts.memory_bytes as i64);
+        self.holds_live_data.set(parts.holds_live_data().into());
+        for condition in Condition::ALL {
+            let matching = parts.store.volumes().iter().filter(|v| v.condition() == condition);
+            self.disks.with_label_values(&[condition.label()]).set(matching.count() as i64);
+        }
         self.registry.gather()
     }
 }

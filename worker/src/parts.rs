@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use humpyard_serving::Probe;
+use humpyard_serving::{Probe, Tasks};
 use humpyard_transport::Connections;
 use prometheus::proto::MetricFamily;
+use tokio::sync::Semaphore;
 
-use crate::budget::Budget;
 use crate::membership::Membership;
 use crate::metrics::Metrics;
 use crate::store::Store;
@@ -14,9 +14,18 @@ use crate::store::Store;
 pub struct Parts {
     pub membership: Membership,
     pub store: Store,
-    pub budget: Arc<Budget>,
+    pub memory_bytes: u64,
     pub connections: Arc<Connections>,
     pub metrics: Arc<Metrics>,
+    pub tasks: Tasks,
+    pub restores: Semaphore,
+}
+
+impl Parts {
+    /// False only on the master's word, and only if no copy has been begun since.
+    pub fn holds_live_data(&self) -> bool {
+        self.membership.standing().unneeded_as_of != Some(self.store.copies_started())
+    }
 }
 
 impl Probe for Parts {
@@ -28,6 +37,6 @@ impl Probe for Parts {
     }
 
     fn metrics(&self) -> Vec<MetricFamily> {
-        self.metrics.gather(&self.budget)
+        self.metrics.gather(self)
     }
 }

@@ -1,21 +1,24 @@
-//! The `Worker` gRPC service.
+//! The `Worker` gRPC service, and `GET /state`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http;
+use axum::routing::get;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http_body_util::BodyExt;
-use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
+use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES, UNCREDITED_BYTES};
 use humpyard_proto::rpc::worker_server::{Worker, WorkerServer};
 use humpyard_proto::rpc::{
     CommitCopyReply, CommitCopyRequest, CopyState, Empty, FetchReply, FetchRequest, PushRequest,
 };
-use humpyard_proto::{Error, Result, SlotKey, required};
+use humpyard_proto::{Error, Result, RunId, SlotKey, required};
 use humpyard_transport::{Hop, within};
+use serde_json::json;
+use tokio::time::timeout;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -25,12 +28,22 @@ use crate::parts::Parts;
 
 /// How long a sender may keep a credit, or an open call, without using it.
 const SENDER_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a commit is waited for before the answer is "pending".
+const COMMIT_WAIT: Duration = Duration::from_secs(5);
+/// A frame, and a grant with room to spare.
+const MAX_MESSAGE_BYTES: usize = MAX_FRAME_BYTES + (16 << 10);
 
 type Acknowledgement = BoxStream<'static, Result<Empty, Status>>;
 
 pub fn routes(parts: Arc<Parts>) -> Routes {
-    let grpc = Routes::new(WorkerServer::new(Service(parts))).into_axum_router();
-    grpc.layer(axum::middleware::map_response(charge_body)).into()
+    let server = WorkerServer::new(Service(parts.clone()));
+    let grpc = Routes::new(server.max_decoding_message_size(MAX_MESSAGE_BYTES)).into_axum_router();
+    let state = async move || {
+        let draining = parts.membership.standing().draining;
+        let state = json!({ "holds_live_data": parts.holds_live_data(), "draining": draining });
+        ([(http::header::CONTENT_TYPE, "application/json")], format!("{state}\n"))
+    };
+    grpc.layer(axum::middleware::map_response(charge_body)).route("/state", get(state)).into()
 }
 
 struct Service(Arc<Parts>);
@@ -42,6 +55,11 @@ impl Service {
         mut requests: Streaming<PushRequest>,
     ) -> Result<Acknowledgement> {
         let PushRequest { offer, mut payload } = next_message(&mut requests).await?;
+        if payload.len() > UNCREDITED_BYTES {
+            return Err(Error::invalid(format!(
+                "a frame of over {UNCREDITED_BYTES} bytes must wait for credit"
+            )));
+        }
         let parts = self.0.clone();
         let credit = parts.admit(hop, required(offer, "offer")?).await?;
         let acknowledge = async move {
@@ -59,17 +77,22 @@ impl Service {
     async fn commit(&self, request: CommitCopyRequest) -> Result<CommitCopyReply> {
         let Parts { membership, store, .. } = &*self.0;
         let role = membership.role(&required(request.grant, "grant")?).await?;
-        // This boot has seen every push, so opening the slot now leaves a sealed, empty marker.
-        // An earlier boot's copy counts only if it was committed.
-        let slot = if role.same_boot { store.get_or_open(role.key) } else { store.get(role.key) };
-        Ok(match slot {
-            Ok(slot) => slot.commit().await,
-            Err(_) => CommitCopyReply { state: CopyState::Lost.into(), bytes: 0 },
-        })
+        let slot = match role.terms.source {
+            Some(source) if role.same_boot => {
+                self.0.restore(role.key, RunId(role.terms.run), source)
+            }
+            // This boot has seen every push, so opening the slot now leaves a sealed, empty marker.
+            None if role.same_boot => store.get_or_open(role.key),
+            // An earlier boot's copy counts only if it was committed.
+            _ => store.get(role.key),
+        };
+        let without_bytes = |state: CopyState| CommitCopyReply { state: state.into(), bytes: 0 };
+        let Ok(slot) = slot else { return Ok(without_bytes(CopyState::Lost)) };
+        Ok(timeout(COMMIT_WAIT, slot.commit()).await.unwrap_or(without_bytes(CopyState::Pending)))
     }
 
     async fn read(&self, request: FetchRequest) -> Result<Response<FetchReply>> {
-        let Parts { store, budget, metrics, .. } = &*self.0;
+        let Parts { store, metrics, .. } = &*self.0;
         let query = Query {
             partitions: required(request.partitions, "partitions")?.into(),
             maps: required(request.maps, "maps")?.into(),
@@ -86,7 +109,7 @@ impl Service {
         if request.cursor.is_none() {
             slot.flush().await?;
         }
-        let permit = budget.fetch(query.max_bytes).await;
+        let permit = slot.volume().budget.fetch(RunId(request.run), query.max_bytes).await;
         let (page, permit) = slot.read(query, permit).await?;
         metrics.fetched(page.blocks.len());
         let mut response = Response::new(page);

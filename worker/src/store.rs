@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use humpyard_proto::rpc::SlotSize;
+use humpyard_proto::rpc::{SlotName, SlotSize};
 use humpyard_proto::{Error, ErrorKind, Generation, Result, SlotKey};
 use humpyard_serving::unusable_folder;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
+use crate::budget::Budget;
 use crate::disk::Disk;
 use crate::file::{self, Manifest};
-use crate::identity::Identity;
 use crate::metrics::Metrics;
-use crate::slot::Slot;
+use crate::slot::{Slot, Worth};
 use crate::volume::Volume;
 
 /// How long pushes to a removed generation are refused. A later straggler's data lasts until the
@@ -28,6 +28,7 @@ const REMEMBER_REMOVAL: Duration = Duration::from_secs(600);
 struct Index {
     slots: BTreeMap<SlotKey, Arc<Slot>>,
     removed: HashMap<Generation, Instant>,
+    copies_started: u64,
 }
 
 pub struct Store {
@@ -35,25 +36,31 @@ pub struct Store {
     index: Mutex<Index>,
 }
 
-/// What a heartbeat reports.
+/// What the worker tells the master.
 #[derive(Default)]
 pub struct Inventory {
     pub generations: Vec<u64>,
     pub growing: Vec<SlotSize>,
+    pub intact: Vec<SlotName>,
+    pub damaged: Vec<SlotName>,
     pub stored_bytes: u64,
-    pub room_bytes: u64,
+    pub copies_started: u64,
 }
 
 impl Store {
     /// Takes up the committed files and deletes the others. There is no other way to start, so a
     /// crash and a clean stop are recovered alike.
-    pub fn recover(disks: &[Arc<dyn Disk>], metrics: Arc<Metrics>) -> Result<Self> {
-        let volumes: Vec<_> =
-            disks.iter().map(|disk| Volume::new(disk.clone(), metrics.clone())).collect();
-        let mut index = Index::default();
-        for volume in &volumes {
-            recover_volume(volume, &mut index)
-                .map_err(|cause| unusable_folder(volume.disk.folder(), cause))?;
+    pub fn recover(
+        disks: &[Arc<dyn Disk>],
+        memory_bytes: u64,
+        metrics: &Arc<Metrics>,
+    ) -> Result<Self> {
+        let (mut volumes, mut index) = (Vec::new(), Index::default());
+        for disk in disks {
+            let budget = Budget::new(memory_bytes, disks.len())?;
+            let volume = Volume::open(disk.clone(), budget, metrics.clone())
+                .and_then(|volume| recover_volume(&volume, &mut index).map(|()| volume));
+            volumes.push(volume.map_err(|cause| unusable_folder(disk.folder(), cause))?);
         }
         Ok(Self { volumes, index: Mutex::new(index) })
     }
@@ -67,16 +74,41 @@ impl Store {
         self.index.lock().find(key)?.ok_or_else(absent)
     }
 
-    /// Opens a new slot on the disk with the most free space for each slot that is filling it.
     pub fn get_or_open(&self, key: SlotKey) -> Result<Arc<Slot>> {
         let mut index = self.index.lock();
-        if let Some(slot) = index.find(key)? {
-            return Ok(slot);
-        }
-        let roomiest = self.volumes.iter().max_by_key(|volume| volume.room_for_a_slot());
-        let volume = roomiest.expect("a worker has at least one disk");
-        volume.slot_opened();
-        Ok(index.slots.entry(key).or_insert(Slot::open(key, volume.clone())).clone())
+        Ok(index.find(key)?.unwrap_or_else(|| index.start(Slot::open(key, self.roomiest()))))
+    }
+
+    /// Unless there is a copy that is or will be intact, hands `fill` an empty one, with the bad
+    /// one that it replaces.
+    pub fn intact_or_new(
+        &self,
+        key: SlotKey,
+        fill: impl FnOnce(Arc<Slot>, Option<Arc<Slot>>),
+    ) -> Result<Arc<Slot>> {
+        let mut index = self.index.lock();
+        let bad = match index.find(key)? {
+            Some(slot) if slot.worth() != Worth::Bad => return Ok(slot),
+            bad => bad,
+        };
+        let edition = bad.as_ref().map_or(0, |bad| bad.edition().saturating_add(1));
+        let slot = index.start(Slot::copying(key, self.roomiest(), edition));
+        fill(slot.clone(), bad);
+        Ok(slot)
+    }
+
+    fn roomiest(&self) -> Arc<Volume> {
+        let roomiest = self.volumes.iter().max_by_key(|volume| volume.appeal());
+        roomiest.expect("a worker has at least one disk").clone()
+    }
+
+    /// How many copies this boot has begun.
+    pub fn copies_started(&self) -> u64 {
+        self.index.lock().copies_started
+    }
+
+    pub fn memory_used_bytes(&self) -> u64 {
+        self.volumes.iter().map(|volume| volume.budget.used_bytes()).sum()
     }
 
     pub fn remove(&self, generation: Generation) {
@@ -85,45 +117,49 @@ impl Store {
         let keys = SlotKey::new(generation.0, 0)..=SlotKey::new(generation.0, u32::MAX);
         let slots: Vec<_> = index.slots.extract_if(keys, |_, _| true).collect();
         drop(index);
-        slots.into_iter().for_each(|(_, slot)| slot.remove(removed(generation)));
+        slots.into_iter().for_each(|(_, slot)| drop(slot.remove(removed(generation))));
     }
 
-    /// Counts what is held, and takes `free_bytes`, one per volume, as the basis of new choices.
-    pub fn take_inventory(&self, free_bytes: &[u64]) -> Inventory {
+    pub fn take_inventory(&self) -> Inventory {
         let mut index = self.index.lock();
         index.removed.retain(|_, at| at.elapsed() < REMEMBER_REMOVAL);
-        let mut filling = vec![(0, 0); self.volumes.len()];
-        let mut inventory = Inventory::default();
-        for (key, slot) in &index.slots {
-            let (generation, bytes) = (key.generation.0, slot.accepted_bytes());
+        let mut inventory =
+            Inventory { copies_started: index.copies_started, ..Default::default() };
+        for (&key, slot) in &index.slots {
+            let (generation, bytes, worth) =
+                (key.generation.0, slot.accepted_bytes(), slot.worth());
             inventory.generations.push(generation);
             inventory.stored_bytes += bytes;
-            if slot.is_growing() {
-                inventory.growing.push(SlotSize { generation, slot: key.slot.0, bytes });
-                let on_volume =
-                    self.volumes.iter().position(|volume| Arc::ptr_eq(volume, slot.volume()));
-                let (buffered, slots) =
-                    &mut filling[on_volume.expect("slots are on this store's volumes")];
-                (*buffered, *slots) = (*buffered + slot.buffered_bytes() as u64, *slots + 1);
+            match worth {
+                Worth::Growing | Worth::Committed => inventory.intact.push(key.into()),
+                Worth::Bad => inventory.damaged.push(key.into()),
+                Worth::Unfinished => {}
+            }
+            if worth == Worth::Growing {
+                let sample = slot.sample();
+                inventory.growing.push(SlotSize { generation, slot: key.slot.0, bytes, sample });
             }
         }
         inventory.generations.dedup();
-        for ((volume, free), (buffered, slots)) in self.volumes.iter().zip(free_bytes).zip(filling)
-        {
-            inventory.room_bytes += volume.measured(*free, buffered, slots);
-        }
-        self.volumes[0].metrics.holding(index.slots.len(), inventory.stored_bytes);
+        let metrics = &self.volumes[0].metrics;
+        metrics.holding(index.slots.len(), inventory.damaged.len(), inventory.stored_bytes);
         inventory
     }
 
     pub async fn commit_all(&self) {
-        let slots: Vec<_> =
-            self.index.lock().slots.values().filter(|slot| slot.is_growing()).cloned().collect();
+        let growing = |slot: &&Arc<Slot>| slot.worth() == Worth::Growing;
+        let slots: Vec<_> = self.index.lock().slots.values().filter(growing).cloned().collect();
         join_all(slots.iter().map(Slot::commit)).await;
     }
 }
 
 impl Index {
+    fn start(&mut self, slot: Arc<Slot>) -> Arc<Slot> {
+        self.copies_started += 1;
+        self.slots.insert(slot.key(), slot.clone());
+        slot
+    }
+
     fn find(&self, key: SlotKey) -> Result<Option<Arc<Slot>>> {
         if self.removed.contains_key(&key.generation) {
             return Err(removed(key.generation));
@@ -139,7 +175,7 @@ fn removed(generation: Generation) -> Error {
 fn recover_volume(volume: &Arc<Volume>, index: &mut Index) -> io::Result<()> {
     let disk = &*volume.disk;
     // Without an identity the files could be another cluster's, whose generations overlap ours.
-    let ours = Identity::is_on(disk)?;
+    let ours = volume.is_adopted();
     for name in disk.list()? {
         let Some(key) = file::key_of(&name) else { continue };
         if !ours || name != file::committed_name(key) {
@@ -155,19 +191,22 @@ fn recover_volume(volume: &Arc<Volume>, index: &mut Index) -> io::Result<()> {
                 Slot::unreadable(key, volume.clone(), error)
             }
         };
-        index.slots.insert(key, slot);
+        let mut found: Vec<_> = index.slots.remove(&key).into_iter().chain([slot]).collect();
+        found.sort_by_key(|slot| (slot.worth() != Worth::Bad, slot.edition()));
+        index.slots.extend(found.pop().map(|best| (key, best)));
+        if let Some(superseded) = found.pop() {
+            superseded.volume().disk.remove(&name)?;
+        }
     }
     Ok(())
 }
 
 fn load_manifest(disk: &dyn Disk, name: &str, key: SlotKey) -> io::Result<Manifest> {
-    if let Some(Ok(manifest)) =
-        disk.catalogue().get(name).map(|bytes| Manifest::from_bytes(&bytes, key))
-    {
-        return Ok(manifest);
-    }
-    let bytes = Manifest::read_bytes(&*disk.open(name)?)?;
+    let remembered = disk.catalogue().get(name);
+    let bytes = Manifest::read_bytes(&*disk.open(name)?, remembered.clone())?;
     let manifest = Manifest::from_bytes(&bytes, key)?;
-    disk.catalogue().put(name, &bytes);
+    if remembered.as_ref() != Some(&bytes) {
+        disk.catalogue().put(name, &bytes);
+    }
     Ok(manifest)
 }

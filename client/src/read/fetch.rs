@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use humpyard_proto::block::{Block, blocks};
+use humpyard_proto::block;
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
 use humpyard_proto::rpc::{self, CopyState, FetchRequest, SlotState, SlotTable};
-use humpyard_proto::{Error, ErrorKind, Generation, Recovery, Result, required};
-use humpyard_transport::{Address, Backoff};
+use humpyard_proto::{Error, ErrorKind, Recovery, Result, required};
+use humpyard_transport::{Address, Backoff, SLOW_CALL, within};
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
@@ -65,13 +67,14 @@ impl Fetcher {
         Pass { pages, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Copies differ in their runs, so the next copy is read from the start.
+    /// Copies differ in their runs, so the next copy is read from the start. Each copy that is
+    /// left for being slow doubles the patience with the next, so reads end even if all are slow.
     async fn fetch_slot(&self, id: u32, output: &Output) -> Result<()> {
         let session = &self.slots.session;
         let mut table = self.table.clone();
-        let mut backoff = None;
+        let (mut backoff, mut slow) = (None, SLOW_CALL);
         loop {
-            let slot = required(table.slots.get(id as usize), "slot")?;
+            let slot = required(table.slots.get(id as usize), "slot")?.clone();
             let mut copies: Vec<&rpc::Copy> = slot.copies.iter().collect();
             copies.rotate_left(self.first_copy % slot.copies.len().max(1));
             copies.sort_by_cached_key(|copy| {
@@ -79,34 +82,44 @@ impl Fetcher {
             });
             let mut failures = Vec::new();
             for copy in copies {
-                let Err(error) = self.fetch_copy(id, &copy.address.parse()?, output).await else {
-                    return Ok(());
-                };
+                let patience = if slot.copies.len() > 1 { slow } else { Duration::MAX };
+                let started = Instant::now();
+                let fetched = self.fetch_copy(id, copy.address.parse()?, patience, output);
+                let Err(error) = fetched.await else { return Ok(()) };
                 if backoff.is_none() {
                     warn!(shuffle = %self.slots.spec.id, slot = id, %error, "cannot read a copy");
                 }
                 if error.recovery() == Recovery::Retry {
                     session.suspect(&copy.address);
+                    slow *= if started.elapsed() >= slow { 2 } else { 1 };
                 }
                 failures.push(error);
             }
-            let hopeful = slot.state() != SlotState::Lost
-                && failures.iter().any(|e| e.recovery() == Recovery::Retry);
             let backoff = backoff.get_or_insert_with(|| Backoff::new(session.config.timeout));
-            if !hopeful || !backoff.pause().await {
+            // The slot may have been copied elsewhere or declared lost, or a worker have moved.
+            let refreshed = self.slots.refreshed(&table).await?;
+            let unsure = refreshed.is_none();
+            table = refreshed.unwrap_or(table);
+            let latest = required(table.slots.get(id as usize), "slot")?;
+            let hopeful = latest.state() != SlotState::Lost
+                && (unsure || failures.iter().any(|e| e.recovery() == Recovery::Retry));
+            if latest.copies == slot.copies && !(hopeful && backoff.pause().await) {
                 let causes = failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; ");
                 return Err(Error::new(
                     ErrorKind::Lost,
                     format!("no copy of slot {id} can be read ({causes})"),
                 ));
             }
-            // A worker may have come back at another address, or have been declared lost.
-            let is_newer = |other: &SlotTable| !std::ptr::eq(other, &*table);
-            table = self.slots.table(Generation(table.generation), is_newer).await?;
         }
     }
 
-    async fn fetch_copy(&self, slot: u32, worker: &Address, output: &Output) -> Result<()> {
+    async fn fetch_copy(
+        &self,
+        slot: u32,
+        worker: Address,
+        patience: Duration,
+        output: &Output,
+    ) -> Result<()> {
         let session = &self.slots.session;
         let mut cursor = None;
         loop {
@@ -125,11 +138,13 @@ impl Fetcher {
                 maps: Some(self.maps.clone().into()),
                 max_bytes: max_bytes as u32,
                 cursor,
+                run: session.run.0,
             };
-            let reply = session.connections.worker(worker).fetch(request).await?;
-            let intact = blocks(&reply.blocks)
-                .try_for_each(|block| block.and_then(Block::verified).map(drop));
-            intact.map_err(|error| error.blame(worker))?;
+            let reply =
+                within(patience, "data", session.connections.worker(&worker).fetch(request))
+                    .await
+                    .and_then(|reply| block::verify(&reply.blocks).map(|_| reply))
+                    .map_err(|error| error.blame(&worker))?;
             if !reply.blocks.is_empty() {
                 pool::shrink(&mut permit, BUFFER_FACTOR * reply.blocks.len());
                 output.sender.send(Ok(Page { blocks: reply.blocks, _permit: permit })).await.ok();

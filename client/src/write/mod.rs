@@ -3,6 +3,7 @@
 mod arena;
 mod outbox;
 mod push;
+mod route;
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ impl Writer {
             attempt: AttemptId((slots.session.config.env.random)()),
             arena: Arena::new(spec.partitions, spec.checksum),
             encoder: Encoder::new(spec.codec)?,
-            outbox: Outbox::new(slots.clone(), &table),
+            outbox: Outbox::new(slots.clone(), table.clone(), map),
             sequences: vec![0; spec.partitions as usize],
             sizes: vec![0; spec.partitions as usize],
             unfinished: None,

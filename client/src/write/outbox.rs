@@ -6,10 +6,11 @@ use std::sync::Arc;
 use humpyard_proto::block::{HEADER_BYTES, Header};
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
 use humpyard_proto::rpc::{SlotTable, Span};
-use humpyard_proto::{Error, Generation, Result, SlotId};
+use humpyard_proto::{Error, Generation, MapIndex, Result, SlotId};
 use tokio::task::{JoinError, JoinSet};
 
 use super::push::push;
+use super::route::route;
 use crate::pool::{self, Permit};
 use crate::slots::Slots;
 
@@ -25,25 +26,20 @@ struct Frame {
 
 pub struct Outbox {
     slots: Arc<Slots>,
-    generation: Generation,
-    /// The ranges that slots hold, in order. A successor has its predecessor's.
-    ranges: Vec<Span>,
+    /// As of the start of the task. A frame whose slot has been split since is split in turn.
+    table: Arc<SlotTable>,
+    map: MapIndex,
     filling: Option<Frame>,
-    in_flight: JoinSet<Result<SlotId>>,
+    in_flight: JoinSet<Result<Vec<SlotId>>>,
     acknowledged_by: BTreeSet<u32>,
 }
 
 impl Outbox {
-    pub fn new(slots: Arc<Slots>, table: &SlotTable) -> Self {
+    pub fn new(slots: Arc<Slots>, table: Arc<SlotTable>, map: MapIndex) -> Self {
         Self {
             slots,
-            generation: Generation(table.generation),
-            ranges: table
-                .slots
-                .iter()
-                .filter(|slot| slot.epoch == 0)
-                .filter_map(|slot| slot.partitions)
-                .collect(),
+            table,
+            map,
             filling: None,
             in_flight: JoinSet::new(),
             acknowledged_by: BTreeSet::new(),
@@ -88,10 +84,7 @@ impl Outbox {
                 None => break None,
             }
         };
-        let partitions =
-            self.ranges.get(self.ranges.partition_point(|range| range.end <= partition));
-        let partitions = *partitions
-            .ok_or_else(|| Error::internal(format!("no slot has partition {partition}")))?;
+        let (_, partitions) = route(&self.table, partition, self.map)?;
         let capacity = if spare.is_some() { MAX_FRAME_BYTES } else { MAX_BLOCK_BYTES };
         Ok(Frame { partitions, bytes: Vec::with_capacity(capacity), spare })
     }
@@ -105,7 +98,12 @@ impl Outbox {
             bytes.shrink_to_fit();
             pool::shrink(permit, COPIES_IN_FLIGHT * bytes.len());
         }
-        let pushed = push(self.slots.clone(), self.generation, partitions, bytes.into());
+        let pushed = push(
+            self.slots.clone(),
+            Generation(self.table.generation),
+            partitions.end,
+            bytes.into(),
+        );
         self.in_flight.spawn(async move {
             let _spare = spare;
             pushed.await
@@ -121,8 +119,8 @@ impl Outbox {
         Ok(self.acknowledged_by.iter().copied().collect())
     }
 
-    fn settle(&mut self, outcome: Result<Result<SlotId>, JoinError>) -> Result<()> {
-        self.acknowledged_by.insert(outcome.map_err(Error::internal)??.0);
+    fn settle(&mut self, outcome: Result<Result<Vec<SlotId>>, JoinError>) -> Result<()> {
+        self.acknowledged_by.extend(outcome.map_err(Error::internal)??.iter().map(|slot| slot.0));
         Ok(())
     }
 }

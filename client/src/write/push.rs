@@ -1,23 +1,30 @@
-//! Gets one frame acknowledged, by whichever slot of its partitions will take it.
+//! Gets one frame acknowledged, by whichever slots of its partitions will take it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use humpyard_proto::rpc::{Slot, Span};
-use humpyard_proto::{Error, ErrorKind, Generation, Recovery, Result, SlotId, required};
-use humpyard_transport::{Backoff, Hop};
+use humpyard_proto::block::{Block, blocks};
+use humpyard_proto::rpc::Slot;
+use humpyard_proto::{Error, ErrorKind, Generation, Recovery, Result, SlotId, SlotKey, required};
+use humpyard_transport::{Backoff, Hop, SLOW_CALL};
+use tokio::time::sleep;
 use tracing::warn;
 
+use super::route::route;
 use crate::slots::Slots;
 
+/// Pushes one map's blocks, which are ordered by partition and all before `end_partition`.
 /// Every try sends the same bytes, so readers can drop whatever a failed try left behind.
 pub async fn push(
     slots: Arc<Slots>,
     generation: Generation,
-    partitions: Span,
+    end_partition: u32,
     frame: Bytes,
-) -> Result<SlotId> {
-    let outcome = push_with_retries(&slots, generation, partitions, frame).await;
+) -> Result<Vec<SlotId>> {
+    let backoff = Backoff::new(slots.session.config.timeout);
+    let push = Push { slots: &slots, generation, backoff, slow: SLOW_CALL, avoid: Vec::new() };
+    let outcome = push.run(end_partition, frame).await;
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Removed) {
         // The next attempt then allocates a new generation.
         slots.forget(Some(generation));
@@ -25,54 +32,91 @@ pub async fn push(
     outcome
 }
 
-async fn push_with_retries(
-    slots: &Slots,
+struct Push<'a> {
+    slots: &'a Slots,
     generation: Generation,
-    partitions: Span,
-    frame: Bytes,
-) -> Result<SlotId> {
-    let mut backoff = Backoff::new(slots.session.config.timeout);
-    let mut avoid = Vec::new();
-    loop {
-        let table = slots.table(generation, |_| true).await?;
-        let slot =
-            required(table.slots.iter().rfind(|slot| slot.partitions == Some(partitions)), "slot")?;
-        let error = match push_once(slots, slot, frame.clone()).await {
-            Ok(()) => return Ok(SlotId(slot.id)),
-            Err(error) if matches!(error.recovery(), Recovery::Retry | Recovery::ReplaceSlot) => {
-                error
+    backoff: Backoff,
+    /// Doubles with each slot that is left for being slow, so a push ends even if all are slow.
+    slow: Duration,
+    avoid: Vec<String>,
+}
+
+impl Push<'_> {
+    async fn run(mut self, end_partition: u32, mut frame: Bytes) -> Result<Vec<SlotId>> {
+        let mut acknowledged_by = Vec::new();
+        while !frame.is_empty() {
+            let table = self.slots.table(self.generation, |_| true).await?;
+            let first = Block::parse(&frame)?.header;
+            let (slot, held) = route(&table, first.partition, first.map)?;
+            let key = SlotKey::new(self.generation.0, slot.id);
+            let length = match end_partition <= held.end {
+                true => frame.len(),
+                false => bytes_before(&frame, held.end),
+            };
+            let (slots, slow) = (self.slots, self.slow);
+            let replaced = async {
+                sleep(slow).await;
+                while !slots.report_slow(key).await {
+                    sleep(SLOW_CALL).await;
+                }
+            };
+            let outcome = tokio::select! {
+                biased;
+                outcome = push_once(slots, slot, frame.slice(..length)) => Some(outcome),
+                () = replaced => None,
+            };
+            match outcome {
+                Some(Ok(())) => {
+                    acknowledged_by.push(key.slot);
+                    frame = frame.slice(length..);
+                }
+                Some(Err(error)) => self.recover(key, error).await?,
+                None => self.slow *= 2,
             }
-            Err(error) => return Err(error),
-        };
+        }
+        Ok(acknowledged_by)
+    }
+
+    /// Returns once there is another slot to try.
+    async fn recover(&mut self, key: SlotKey, error: Error) -> Result<()> {
+        // A frame that a worker finds corrupt was damaged on its way.
+        let passing = matches!(error.recovery(), Recovery::Retry | Recovery::ReplaceSlot);
+        if !passing && error.kind() != ErrorKind::Corrupt {
+            return Err(error);
+        }
         let at_fault = !matches!(error.kind(), ErrorKind::Sealed | ErrorKind::StaleGrant);
         if let Some(worker) =
-            error.address().filter(|worker| at_fault && !avoid.iter().any(|w| w == worker))
+            error.address().filter(|worker| at_fault && !self.avoid.iter().any(|w| w == worker))
         {
-            warn!(shuffle = %slots.spec.id, slot = slot.id, %error, "push failed, replacing the slot");
-            avoid.push(worker.to_owned());
+            let shuffle = self.slots.spec.id;
+            warn!(%shuffle, slot = %key.slot, %error, "push failed, replacing the slot");
+            self.avoid.push(worker.to_owned());
         }
         // A seal is no failure, so it costs no pause.
         let mut may_retry = if error.kind() == ErrorKind::Sealed {
-            !backoff.is_spent()
+            !self.backoff.is_spent()
         } else {
-            backoff.pause().await
+            self.backoff.pause().await
         };
         let mut cause = error.clone();
         while may_retry {
-            match slots.replace(generation, slot, avoid.clone()).await {
-                Ok(()) => break,
+            match self.slots.replace(key, self.avoid.clone()).await {
+                Ok(()) => return Ok(()),
                 // A worker may be restarting.
                 Err(refusal) if refusal.kind() == ErrorKind::TooFewWorkers => {
                     cause = refusal.context(&error)
                 }
                 Err(refusal) => return Err(refusal.context(error)),
             }
-            may_retry = backoff.pause().await;
+            may_retry = self.backoff.pause().await;
         }
-        if !may_retry {
-            return Err(cause.context(format_args!("pushes failed for {backoff}")));
-        }
+        Err(cause.context(format_args!("pushes failed for {}", self.backoff)))
     }
+}
+
+fn bytes_before(frame: &[u8], partition: u32) -> usize {
+    let before = blocks(frame).flatten().take_while(|block| block.header.partition < partition);
+    before.map(|block| block.bytes.len()).sum()
 }
 
 async fn push_once(slots: &Slots, slot: &Slot, frame: Bytes) -> Result<()> {

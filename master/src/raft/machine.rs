@@ -10,6 +10,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use tracing::info;
 
 use super::Types;
 use super::store::{Change, Records, SNAPSHOT};
@@ -44,6 +45,12 @@ impl Machine {
 
     pub fn peek<T>(&self, look: impl FnOnce(&Cluster) -> T) -> T {
         look(&self.applied.read().cluster)
+    }
+
+    pub fn state(&self) -> (u64, String) {
+        let Applied { meta, cluster } = &*self.applied.read();
+        let json = serde_json::to_string(cluster).expect("the state has a JSON form");
+        (meta.last_log_id.map_or(0, |id| id.index), json)
     }
 
     async fn save(&self, snapshot: &Applied) -> io::Result<()> {
@@ -109,6 +116,7 @@ impl RaftStateMachine<Types> for Machine {
         let snapshot = Applied { meta: meta.clone(), cluster };
         self.save(&snapshot).await?;
         *self.applied.write() = snapshot;
+        info!("this master has caught up from a snapshot");
         Ok(())
     }
 

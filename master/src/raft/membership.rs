@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use humpyard_proto::{Error, Result};
+use humpyard_proto::{ClusterId, Error, Result};
 use humpyard_transport::Address;
-use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, ChangeMembers};
+use openraft::BasicNode;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tracing::info;
@@ -18,15 +17,16 @@ use super::Replica;
 use super::network::{Call, call};
 
 const PAUSE: Duration = Duration::from_millis(200);
-const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(2);
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
 /// Admission includes catching up with the log.
 const ADMIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Identification {
-    node: u64,
+    pub node: u64,
+    pub cluster: Option<ClusterId>,
     peers: Vec<Address>,
-    initialized: bool,
+    pub initialized: bool,
     leading: bool,
 }
 
@@ -74,6 +74,13 @@ impl Replica {
         }
         // Founding takes every peer's word that it is new, so it can never start a second cluster.
         let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
+        if let Some((peer, _)) =
+            self.peers.iter().zip(&answers).find(|(_, a)| a.peers != self.peers)
+        {
+            return Err(Error::invalid(format!(
+                "{peer} has other --peers; give every master of a new cluster the same list"
+            )));
+        }
         if self.address != self.peers[0] || answers.iter().any(|answer| answer.initialized) {
             return Ok(());
         }
@@ -84,47 +91,21 @@ impl Replica {
         self.raft.initialize(members.collect::<BTreeMap<_, _>>()).await.map_err(Error::internal)
     }
 
-    async fn identify_peer(&self, peer: &Address) -> Result<Identification> {
+    pub(super) async fn identify_peer(&self, peer: &Address) -> Result<Identification> {
         if *peer == self.address {
             return self.identify().await;
         }
-        let answer: Result<Identification> =
-            call(&self.connections, peer, IDENTIFY_TIMEOUT, Call::Identify).await;
-        match answer.map_err(|error| error.context(peer))? {
-            answer if answer.peers == self.peers => Ok(answer),
-            _ => Err(Error::invalid(format!(
-                "{peer} has other --peers; give every master the same list"
-            ))),
-        }
+        let answer = call(&self.connections, peer, IDENTIFY_TIMEOUT, Call::Identify).await;
+        answer.map_err(|error| error.context(peer))
     }
 
     pub(super) async fn identify(&self) -> Result<Identification> {
         Ok(Identification {
             node: *self.raft.node_id(),
+            cluster: self.peek(|cluster| cluster.identity.as_ref().map(|identity| identity.id)),
             peers: self.peers.clone(),
             initialized: self.raft.is_initialized().await.map_err(Error::internal)?,
             leading: self.raft.is_leader(),
         })
-    }
-
-    /// Makes `node` a voter once it has caught up, and drops any other member at its address.
-    pub(super) async fn admit(&self, node: u64, address: Address) -> Result<()> {
-        let membership = self.raft.metrics().borrow_watched().membership_config.clone();
-        let newcomer = BasicNode::new(&address);
-        let voters: BTreeSet<u64> = membership.voter_ids().collect();
-        if voters.contains(&node) {
-            return Ok(());
-        }
-        if !self.peers.contains(&address)
-            || !membership.nodes().any(|(_, member)| *member == newcomer)
-        {
-            return Err(Error::invalid(format!("{address} is not the address of a member")));
-        }
-        let others = voters.into_iter().filter(|id| membership.get_node(id) != Some(&newcomer));
-        let voters = ChangeMembers::ReplaceAllVoters(others.chain([node]).collect());
-        self.raft.add_learner(node, newcomer, true).await.map_err(Error::internal)?;
-        self.raft.change_membership(voters, false).await.map_err(Error::internal)?;
-        info!(master = %address, "a master with an empty folder has rejoined");
-        Ok(())
     }
 }

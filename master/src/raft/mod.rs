@@ -1,31 +1,36 @@
 //! One replica of the cluster's state, on openraft.
 
+mod changes;
 mod log;
 mod machine;
 mod membership;
 mod network;
 pub mod store;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use humpyard_proto::{Error, ErrorKind, Result};
 use humpyard_transport::{Address, Connections, Env};
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{BasicNode, ReadPolicy, SnapshotPolicy};
+use openraft_rt::deterministic_rng::DeterministicRng;
+use openraft_rt_tokio::TokioRuntime;
 use tracing::{debug, warn};
 
 use self::log::Log;
 use self::machine::Machine;
 use self::store::{Records, Store};
+use crate::Config;
 use crate::state::{Cluster, Command};
 
-openraft::declare_raft_types!(pub Types: D = Command, R = ());
+openraft::declare_raft_types!(pub Types: D = Command, R = (), AsyncRuntime = Runtime);
+
+/// Draws election timeouts from a seed, which a simulation can repeat.
+type Runtime = DeterministicRng<TokioRuntime>;
 
 type Raft = openraft::Raft<Types, Machine>;
-
-/// How long a stopping leader waits for its successor.
-const HANDOVER: Duration = Duration::from_secs(1);
 
 pub struct Replica {
     raft: Raft,
@@ -33,17 +38,19 @@ pub struct Replica {
     address: Address,
     peers: Vec<Address>,
     connections: Arc<Connections>,
+    /// Held through a change of members, which takes several log entries.
+    changing: tokio::sync::Mutex<()>,
 }
 
 impl Replica {
     pub async fn open(
         env: &Env,
         address: &Address,
-        peers: &[Address],
+        config: &Config,
         store: Arc<dyn Store>,
         connections: &Arc<Connections>,
     ) -> Result<Arc<Self>> {
-        let peers = membership::checked_peers(address, peers)?;
+        let peers = membership::checked_peers(address, &config.peers)?;
         let records = Records(store);
         let unreadable = |cause| {
             Error::new(ErrorKind::Storage, format!("cannot read the master's state: {cause}"))
@@ -57,15 +64,23 @@ impl Replica {
             election_timeout_min: 1_000,
             election_timeout_max: 2_000,
             install_snapshot_timeout: 60_000,
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(5_000),
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_entries),
+            max_in_snapshot_log_to_keep: config.snapshot_entries / 5,
             enable_pre_vote: Some(true),
             ..Default::default()
         };
         let network = network::Dialler(connections.clone());
         let raft = Raft::new(node, Arc::new(config), network, Log(records), machine.clone());
-        let raft = raft.await.map_err(Error::internal)?;
+        let raft = Runtime::scope((env.random)(), raft).await.map_err(Error::internal)?;
         let (address, connections) = (address.clone(), connections.clone());
-        Ok(Arc::new(Self { raft, machine, address, peers, connections }))
+        Ok(Arc::new(Self {
+            raft,
+            machine,
+            address,
+            peers,
+            connections,
+            changing: Default::default(),
+        }))
     }
 
     /// Returns once a majority has synced the command and this replica has applied it.
@@ -115,11 +130,17 @@ impl Replica {
         self.address_of(leader, metrics.membership_config.get_node(&leader)?)
     }
 
-    pub fn members(&self) -> Vec<Address> {
-        let membership = self.raft.metrics().borrow_watched().membership_config.clone();
-        let mut members: Vec<_> =
-            membership.nodes().filter_map(|(id, node)| self.address_of(*id, node)).collect();
-        members.sort();
+    fn membership(&self) -> Arc<StoredMembershipOf<Types>> {
+        self.raft.metrics().borrow_watched().membership_config.clone()
+    }
+
+    /// The voters, and the members that do not vote yet.
+    pub fn members(&self) -> [BTreeSet<Address>; 2] {
+        let (membership, mut members) = (self.membership(), <[BTreeSet<_>; 2]>::default());
+        for (id, node) in membership.nodes() {
+            let joining = !membership.voter_ids().any(|voter| voter == *id);
+            members[usize::from(joining)].extend(self.address_of(*id, node));
+        }
         members
     }
 
@@ -134,6 +155,10 @@ impl Replica {
         (metrics.current_term, metrics.last_applied.map_or(0, |id| id.index))
     }
 
+    pub fn state(&self) -> (u64, String) {
+        self.machine.state()
+    }
+
     /// Waits until Raft has stopped, which it does after a storage error.
     pub async fn failure(self: Arc<Self>) -> Error {
         let mut metrics = self.raft.metrics();
@@ -144,20 +169,6 @@ impl Replica {
             if metrics.changed().await.is_err() {
                 return Error::internal("Raft has stopped");
             }
-        }
-    }
-
-    /// Hands leadership to the follower that is furthest ahead, to spare the cluster an election.
-    pub async fn step_down(&self) {
-        let me = *self.raft.node_id();
-        let followers =
-            self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
-        let best =
-            followers.into_iter().filter(|(id, _)| *id != me).max_by_key(|(_, matched)| *matched);
-        if let Some((successor, _)) = best
-            && self.raft.trigger().transfer_leader(successor).await.is_ok()
-        {
-            self.raft.wait(Some(HANDOVER)).current_leader(successor, "handover").await.ok();
         }
     }
 
@@ -189,6 +200,6 @@ mod tests {
 
     #[tokio::test]
     async fn storage_passes_openrafts_suite() {
-        Suite::test_all(OnRocksDb).await.unwrap();
+        Runtime::scope(1, Suite::test_all(OnRocksDb)).await.unwrap();
     }
 }

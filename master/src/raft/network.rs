@@ -92,7 +92,9 @@ impl raft_server::Raft for Replica {
         let body =
             match call.map_err(|cause| Error::invalid(format!("not a Raft call: {cause}")))? {
                 Call::Identify => encode(self.identify().await),
-                Call::Admit { node, address } => encode(self.admit(node, address).await),
+                Call::Admit { node, address } => {
+                    encode(Ok::<_, Error>(self.readmit(node, address).await?))
+                }
                 Call::Node(node, _) if node != *self.raft.node_id() => {
                     Err(Error::unavailable("another master has taken that one's address"))
                 }
@@ -191,6 +193,7 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let state = Applied { meta: snapshot.meta, cluster: snapshot.snapshot };
         tokio::select! {
+            biased;
             closed = cancel => Err(closed.into()),
             reply = self.send(NodeCall::Snapshot(vote, state), option) => Ok(reply?),
         }

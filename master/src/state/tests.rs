@@ -3,17 +3,29 @@ use super::*;
 const RUN: RunId = RunId(9);
 const FIRST: SlotKey = SlotKey { generation: Generation(1), slot: SlotId(0) };
 
-fn register(worker: u64, boot: u64, port: u16) -> Command {
-    let address = Address { host: "host".into(), port };
-    Command::RegisterWorker { id: WorkerId(worker), boot: BootId(boot), address }
+pub fn worker(boot: u64, port: u16) -> Worker {
+    let (address, boot) = (Address { host: "host".into(), port }, BootId(boot));
+    let (zone, tags, draining) = Default::default();
+    Worker { address, boot, health: Health::Alive, zone, tags, draining }
+}
+
+fn register(id: u64, boot: u64, port: u16) -> Command {
+    Command::RegisterWorker { id: WorkerId(id), worker: worker(boot, port), missing: Vec::new() }
 }
 
 fn copies(workers: [u64; 2]) -> Vec<Copy> {
     workers.map(|id| Copy { worker: WorkerId(id), boot: BootId(1), outcome: None }).into()
 }
 
-fn app() -> App {
-    App { token: 5, label: "job".into(), started_unix_ms: 0, copies: 2, shuffles: BTreeMap::new() }
+pub fn app() -> App {
+    App {
+        token: 5,
+        label: "job".into(),
+        started_unix_ms: 0,
+        copies: 2,
+        tag: None,
+        shuffles: BTreeMap::new(),
+    }
 }
 
 fn create(workers: [u64; 2]) -> Command {
@@ -54,7 +66,8 @@ fn shuffle_written_again_after_removal_gets_a_new_generation() {
 
 #[test]
 fn concurrent_replacements_make_one_successor() {
-    let replace = |workers| Command::Replace { key: FIRST, copies: copies(workers) };
+    let replace =
+        |workers| Command::Replace { key: FIRST, successor: Slot::open(0..4, 1, copies(workers)) };
     let cluster = cluster_after([replace([2, 3]), replace([3, 1])]);
     let slots = &cluster.shuffles[&Generation(1)].slots;
     assert!(slots[0].sealed);
@@ -64,9 +77,8 @@ fn concurrent_replacements_make_one_successor() {
 #[test]
 fn lost_copy_stays_lost_when_a_late_commit_reports_it() {
     let whole = Outcome::Whole { bytes: 7 };
-    let late = vec![(WorkerId(1), whole), (WorkerId(2), whole)];
-    let cluster =
-        cluster_after([lose(1, 1), Command::RecordOutcomes { key: FIRST, outcomes: late }]);
+    let late = |id| Command::RecordOutcome { key: FIRST, worker: WorkerId(id), outcome: whole };
+    let cluster = cluster_after([lose(1, 1), late(1), late(2)]);
     assert_eq!(outcomes(&cluster), [Some(Outcome::Lost), Some(whole)]);
 }
 
@@ -90,4 +102,38 @@ fn lost_worker_is_forgotten_only_after_its_slots() {
     cluster.apply(Command::ForgetWorker(WorkerId(1)));
     assert_eq!((cluster.workers.len(), cluster.shuffles.len()), (2, 0));
     assert_eq!(cluster.app(RUN).unwrap_err().kind(), ErrorKind::LeaseExpired);
+}
+
+#[test]
+fn split_of_a_slot_that_was_sealed_meanwhile_is_ignored() {
+    let seal = Command::Seal { generation: FIRST.generation, slots: vec![FIRST.slot] };
+    let split =
+        Command::Split { key: FIRST, successors: vec![Slot::open(0..4, 1, copies([2, 3]))] };
+    assert_eq!(cluster_after([split.clone()]).slots().count(), 2);
+    assert_eq!(cluster_after([seal, split]).slots().count(), 1);
+}
+
+#[test]
+fn drained_worker_gives_up_its_copy_only_for_a_new_one_and_takes_none() {
+    let whole = Some(Outcome::Whole { bytes: 7 });
+    let add = |id| {
+        let copy = Copy { worker: WorkerId(id), boot: BootId(1), outcome: whole };
+        Command::AddCopy { key: FIRST, copy }
+    };
+    let drain = Command::Drain { id: WorkerId(1), draining: true };
+    let replace = Command::Replace { key: FIRST, successor: Slot::open(0..4, 1, copies([1, 3])) };
+    let mut cluster = cluster_after([drain, register(1, 1, 1), replace, add(1)]);
+    assert!(cluster.is_short(FIRST) && cluster.slot(FIRST).unwrap().sealed);
+    assert_eq!((outcomes(&cluster), cluster.slots().count()), (vec![None, None], 1));
+    cluster.apply(add(3));
+    let holders = cluster.slot(FIRST).unwrap().copies.iter().map(|copy| copy.worker.0);
+    assert!(holders.eq([2, 3]) && !cluster.is_short(FIRST));
+}
+
+#[test]
+fn copy_made_before_its_worker_restarted_is_not_counted() {
+    let copy = Copy { worker: WorkerId(3), boot: BootId(1), outcome: Some(Outcome::Empty) };
+    let cluster =
+        cluster_after([lose(1, 1), register(3, 2, 3), Command::AddCopy { key: FIRST, copy }]);
+    assert_eq!(outcomes(&cluster), [Some(Outcome::Lost), None]);
 }

@@ -44,6 +44,7 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
     _: JClass,
     masters: JString,
     copies: jint,
+    tag: JString,
     tasks: jint,
     memory_bytes: jlong,
     timeout_ms: jlong,
@@ -56,6 +57,7 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
         logs.with_writer(std::io::stderr).try_init().ok();
         let config = Config {
             copies: copies as u32,
+            tag: Some(tag.try_to_string(env)?).filter(|tag| !tag.is_empty()),
             tasks: tasks as u32,
             memory_bytes: u64::try_from(memory_bytes).ok(),
             timeout: Duration::from_millis(timeout_ms as u64),

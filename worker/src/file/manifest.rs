@@ -24,6 +24,9 @@ pub struct Manifest {
     pub slot: u32,
     #[prost(message, repeated, tag = 3)]
     pub runs: Vec<Run>,
+    /// How many bad copies of the slot this worker had before, which may outlive their deletion.
+    #[prost(uint32, tag = 4)]
+    pub edition: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -88,15 +91,22 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The last bytes of `file`, as far back as they say that the manifest goes.
-    pub fn read_bytes(file: &dyn DiskFile) -> io::Result<Vec<u8>> {
+    /// The last bytes of `file`, as far back as they say that the manifest goes. `remembered`
+    /// spares reading them if it is intact and ends as the file does.
+    pub fn read_bytes(file: &dyn DiskFile, remembered: Option<Vec<u8>>) -> io::Result<Vec<u8>> {
         let size = file.size()?;
         let tail = |bytes: &mut [u8]| {
             file.read_at(size.checked_sub(bytes.len() as u64).ok_or_else(no_manifest)?, bytes)
         };
         let mut trailer = [0; TRAILER_BYTES];
         tail(&mut trailer)?;
-        let (length, _) = read_trailer(&trailer)?;
+        let (length, crc) = read_trailer(&trailer)?;
+        let matches = |bytes: &Vec<u8>| {
+            bytes.strip_suffix(&trailer).is_some_and(|body| crc32fast::hash(body) == crc)
+        };
+        if let Some(bytes) = remembered.filter(matches) {
+            return Ok(bytes);
+        }
         if length > MAX_BYTES || length as u64 > size {
             return Err(no_manifest());
         }

@@ -3,10 +3,11 @@
 use std::io;
 use std::ops::Range;
 
+use humpyard_proto::block;
 use humpyard_proto::rpc::{Cursor, FetchReply};
 
-use super::Run;
 use super::directory::{Directory, key};
+use super::{Run, damaged};
 use crate::disk::DiskFile;
 
 pub struct Query {
@@ -17,7 +18,7 @@ pub struct Query {
     pub cursor: Cursor,
 }
 
-/// The next matching blocks after the query's cursor, run by run.
+/// The next matching blocks after the query's cursor, run by run, with their CRCs checked.
 pub fn read_page(file: &dyn DiskFile, runs: &[Run], query: &Query) -> io::Result<FetchReply> {
     let mut extents = Extents::default();
     let mut next = None;
@@ -35,6 +36,7 @@ pub fn read_page(file: &dyn DiskFile, runs: &[Run], query: &Query) -> io::Result
         file.read_at(extent.start, target)?;
         unfilled = rest;
     }
+    block::verify(&blocks).map_err(|cause| damaged(cause.to_string()))?;
     Ok(FetchReply { blocks: blocks.into(), next })
 }
 

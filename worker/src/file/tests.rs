@@ -27,13 +27,13 @@ fn block((partition, map, sequence): Name) -> Vec<u8> {
 fn committed_file(runs: &[Vec<Name>]) -> File {
     let file = tempfile::tempfile().unwrap();
     let mut manifest =
-        Manifest { generation: KEY.generation.0, slot: KEY.slot.0, runs: Vec::new() };
+        Manifest { generation: KEY.generation.0, slot: KEY.slot.0, ..Manifest::default() };
     let mut end = 0;
     for names in runs {
         let frames: Vec<Vec<u8>> =
             names.chunks(7).map(|names| names.iter().copied().flat_map(block).collect()).collect();
         let frames: Vec<&[u8]> = frames.iter().map(Vec::as_slice).collect();
-        let run = write_run(&file, end, &frames, names.len()).unwrap();
+        let run = write_run(&file, end, &frames, names.len(), &|| ()).unwrap();
         end = run.end();
         manifest.runs.push(run);
     }
@@ -47,7 +47,7 @@ fn read(
     partitions: Range<u32>,
     maps: Range<u32>,
 ) -> Result<Vec<Name>, Box<dyn std::error::Error>> {
-    let manifest = Manifest::from_bytes(&Manifest::read_bytes(file)?, KEY)?;
+    let manifest = Manifest::from_bytes(&Manifest::read_bytes(file, None)?, KEY)?;
     let mut query = Query { partitions, maps, max_bytes: 1000, cursor: Cursor::default() };
     let mut names = Vec::new();
     loop {

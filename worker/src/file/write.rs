@@ -26,11 +26,13 @@ struct Located {
 }
 
 /// Writes the blocks of `frames`, which must total less than 4 GiB, as a run at `offset`.
+/// It calls `on_progress` after each write.
 pub fn write_run(
     file: &dyn DiskFile,
     offset: u64,
     frames: &[&[u8]],
     block_count: usize,
+    on_progress: &dyn Fn(),
 ) -> io::Result<Run> {
     let mut sorted = Vec::with_capacity(block_count);
     for (frame, bytes) in (0..).zip(frames) {
@@ -45,7 +47,8 @@ pub fn write_run(
     }
     sorted.sort_unstable();
 
-    let mut output = BufWriter::with_capacity(STAGING_BYTES, Appender { file, offset });
+    let mut output =
+        BufWriter::with_capacity(STAGING_BYTES, Appender { file, offset, on_progress });
     for block in &sorted {
         output.write_all(
             &frames[block.frame as usize][block.offset as usize..][..block.length as usize],
@@ -75,12 +78,14 @@ pub fn write_run(
 struct Appender<'a> {
     file: &'a dyn DiskFile,
     offset: u64,
+    on_progress: &'a dyn Fn(),
 }
 
 impl Write for Appender<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_at(self.offset, bytes)?;
         self.offset += bytes.len() as u64;
+        (self.on_progress)();
         Ok(bytes.len())
     }
 

@@ -65,6 +65,7 @@ final class Native {
   static native long connect(
       String masters,
       int copies,
+      String tag,
       int tasks,
       long memoryBytes,
       long timeoutMs,

@@ -16,16 +16,18 @@ final class Settings {
   private static final String PREFIX = "spark.humpyard.";
   private static final String MASTERS = PREFIX + "masters";
   private static final String COPIES = PREFIX + "copies";
+  private static final String TAG = PREFIX + "tag";
   private static final String MEMORY = PREFIX + "memory";
   private static final String CODEC = PREFIX + "codec";
   private static final String TIMEOUT = PREFIX + "timeout";
   static final String FALLBACK = PREFIX + "fallback";
   private static final List<String> KNOWN =
-      Arrays.asList(MASTERS, COPIES, MEMORY, CODEC, TIMEOUT, FALLBACK);
+      Arrays.asList(MASTERS, COPIES, TAG, MEMORY, CODEC, TIMEOUT, FALLBACK);
   private static final String SPARK_CODEC = "spark.io.compression.codec";
 
   final String masters;
   final int copies;
+  final String tag;
   final int tasks;
   final long memoryBytes;
   final long timeoutMs;
@@ -46,6 +48,7 @@ final class Settings {
       throw new HumpyardException(MASTERS + " is not set; list the masters as HOST:PORT,...");
     }
     copies = (int) positive(conf, COPIES, "1 or 2", () -> conf.getInt(COPIES, 2));
+    tag = conf.get(TAG, "").trim();
     memoryBytes =
         conf.contains(MEMORY)
             ? positive(conf, MEMORY, "a size such as 256m", () -> conf.getSizeAsBytes(MEMORY))

@@ -1,0 +1,146 @@
+//! What the leading master does: it answers workers and applications, and acts on their silence.
+
+mod apps;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humpyard_proto::limits::MAX_LABEL_BYTES;
+use humpyard_proto::{ClusterId, Error, GrantKey, Result, rpc};
+use humpyard_serving::Tasks;
+use humpyard_transport::{Address, Connections, Env};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info, warn};
+
+use crate::commit::Committer;
+use crate::liveness::Liveness;
+use crate::placement::Placement;
+use crate::raft::Replica;
+use crate::repair::Repairer;
+use crate::state::{Command, Identity};
+use crate::{Config, report, split};
+
+const ROUND: Duration = Duration::from_millis(500);
+/// A gap this long between rounds means that this master stalled, not that others were silent.
+const STALL: Duration = Duration::from_secs(5);
+
+pub struct Leader {
+    env: Env,
+    config: Config,
+    replica: Arc<Replica>,
+    /// Lock the cluster first.
+    liveness: Mutex<Liveness>,
+    draining: tokio::sync::Mutex<()>,
+    repairer: Arc<Repairer>,
+    pub committer: Arc<Committer>,
+}
+
+impl Leader {
+    pub fn new(
+        env: Env,
+        config: Config,
+        replica: Arc<Replica>,
+        connections: Arc<Connections>,
+        tasks: Tasks,
+    ) -> Arc<Self> {
+        let repairer = Repairer::new(replica.clone(), connections.clone(), tasks.clone());
+        let committer = Committer::new(replica.clone(), connections, tasks);
+        let (liveness, draining) = Default::default();
+        Arc::new(Self { env, config, replica, liveness, draining, repairer, committer })
+    }
+
+    /// Does, round after round, what nobody asks for. Never returns.
+    pub async fn keep_house(self: Arc<Self>) -> Error {
+        let (mut last_round, mut was_leading) = (Instant::now(), false);
+        loop {
+            sleep(ROUND).await;
+            let leading = self.replica.confirm_leadership().await.is_ok();
+            if std::mem::replace(&mut was_leading, leading) != leading {
+                info!("this master {}", if leading { "leads" } else { "no longer leads" });
+            }
+            let now = Instant::now();
+            if std::mem::replace(&mut last_round, now) + STALL < now || !leading {
+                self.liveness.lock().restart_timers();
+                continue;
+            }
+            if let Err(error) = self.act(now).await {
+                debug!(%error, "the rest waits for the next round");
+            }
+            self.committer.resume_all();
+        }
+    }
+
+    /// Demotes silent workers, ends expired leases, splits hot slots and starts repairs.
+    async fn act(&self, now: Instant) -> Result<()> {
+        let (verdicts, splits) = self.replica.peek(|cluster| {
+            let mut liveness = self.liveness.lock();
+            let verdicts = liveness.verdicts(cluster, &self.config, now);
+            let mut placement = Placement::new(cluster, &liveness, self.random());
+            let splits = split::splits(cluster, &liveness, &mut placement, self.config.split_bytes);
+            self.repairer.start(cluster, &liveness, &mut placement, self.random());
+            (verdicts, splits)
+        });
+        for verdict in verdicts {
+            warn!(%verdict, "acting on silence");
+            self.replica.write(verdict).await?;
+        }
+        for split in splits {
+            debug!(%split, "splitting a slot");
+            self.replica.write(split).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn change_masters(&self, request: rpc::ChangeMastersRequest) -> Result<()> {
+        let address: Address = request.address.parse()?;
+        let change = rpc::MasterChange::try_from(request.change)
+            .map_err(|unknown| Error::invalid(format!("not a change of masters: {unknown}")))?;
+        let cluster = self.identity().await?.id;
+        match change {
+            rpc::MasterChange::Add => self.replica.add_member(&address, cluster).await,
+            rpc::MasterChange::Remove => self.replica.remove_member(&address).await,
+            rpc::MasterChange::Transfer => self.replica.transfer_to(&address).await,
+        }
+    }
+
+    /// The cluster's identity, which the first call to need one creates.
+    async fn identity(&self) -> Result<Identity> {
+        if let Some(identity) = self.replica.read(|cluster| Ok(cluster.identity.clone())).await? {
+            return Ok(identity);
+        }
+        let grant_key = GrantKey((0..4).flat_map(|_| self.random().to_le_bytes()).collect());
+        self.replica
+            .write(Command::Found(Identity { id: ClusterId(self.random()), grant_key }))
+            .await?;
+        self.replica.peek(|cluster| cluster.identity().cloned())
+    }
+
+    pub async fn describe(&self, with_shuffles: bool) -> Result<rpc::ClusterReport> {
+        let cluster = self.identity().await?.id.0;
+        let contents = self
+            .replica
+            .peek(|state| report::contents(state, &self.liveness.lock(), with_shuffles));
+        let [masters, joining] =
+            self.replica.members().map(|members| members.iter().map(Address::to_string).collect());
+        Ok(rpc::ClusterReport {
+            cluster,
+            leader: self.replica.address().to_string(),
+            masters,
+            joining,
+            ..contents
+        })
+    }
+
+    fn random(&self) -> u64 {
+        (self.env.random)()
+    }
+}
+
+fn check_label(what: &str, label: &str) -> Result<()> {
+    if label.len() > MAX_LABEL_BYTES {
+        return Err(Error::invalid(format!("a {what} may have at most {MAX_LABEL_BYTES} bytes")));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The leader's dealings with workers: registration, heartbeats and drains.
+
+use std::collections::BTreeSet;
+
+use humpyard_proto::limits::MAX_TAGS;
+use humpyard_proto::{
+    BootId, ClusterId, Error, ErrorKind, Generation, Result, SlotKey, WorkerId, required, rpc,
+};
+use humpyard_transport::Address;
+use tracing::{info, warn};
+
+use super::{Leader, check_label};
+use crate::state::{Cluster, Command, Health, Worker};
+
+impl Leader {
+    pub async fn register_worker(
+        &self,
+        request: rpc::RegisterWorkerRequest,
+    ) -> Result<rpc::RegisterWorkerReply> {
+        let holder = required(request.holder, "holder")?;
+        let (id, address) = (WorkerId(holder.worker), holder.address.parse::<Address>()?);
+        let rpc::Labels { zone, tags } = request.labels.unwrap_or_default();
+        if tags.len() > MAX_TAGS {
+            return Err(Error::invalid(format!("a worker may have at most {MAX_TAGS} tags")));
+        }
+        zone.iter().chain(&tags).try_for_each(|label| check_label("zone or tag", label))?;
+        let identity = self.identity().await?;
+        if let Some(other) = request.cluster.map(ClusterId).filter(|other| *other != identity.id) {
+            return Err(Error::invalid(format!(
+                "the worker's data folders belong to cluster {other}, and this is cluster {}. \
+                 Correct --masters, or empty the folders to join this cluster",
+                identity.id
+            )));
+        }
+        self.liveness.lock().heard_registration(id, request.load.unwrap_or_default());
+
+        let (boot, tags) = (BootId(holder.boot), tags.into_iter().collect());
+        let intact: BTreeSet<SlotKey> = request.intact.iter().map(SlotKey::from).collect();
+        let missing = self.replica.peek(|cluster| {
+            let missing = cluster.slots().filter(|(key, slot)| {
+                !intact.contains(key) && slot.live().any(|copy| copy.worker == id)
+            });
+            // Within one boot, a slot that the worker does not list has only had no push yet.
+            let restarted = cluster.workers.get(&id).is_some_and(|known| known.boot != boot);
+            missing.filter(|_| restarted).map(|(key, _)| key).collect()
+        });
+        let worker = Worker { address, boot, health: Health::Alive, zone, tags, draining: false };
+        self.replica.write(Command::RegisterWorker { id, worker, missing }).await?;
+        info!(worker = %holder.address, %id, "worker registered");
+        Ok(rpc::RegisterWorkerReply {
+            cluster: identity.id.0,
+            grant_key: identity.grant_key.0.into(),
+        })
+    }
+
+    pub async fn heartbeat(&self, request: rpc::HeartbeatRequest) -> Result<rpc::HeartbeatReply> {
+        let holder = required(request.holder, "holder")?;
+        let id = WorkerId(holder.worker);
+        self.replica.believe_leadership()?;
+        let (reply, keys) = self.replica.peek(|cluster| {
+            let ours = cluster.identity.as_ref().is_some_and(|ours| ours.id.0 == request.cluster);
+            let known = |w: &&Worker| ours && w.boot.0 == holder.boot && w.health == Health::Alive;
+            let worker = cluster.workers.get(&id).filter(known).ok_or_else(|| {
+                Error::new(ErrorKind::NotRegistered, "the worker must register again")
+            })?;
+            self.liveness.lock().heard_worker(
+                id,
+                request.load.unwrap_or_default(),
+                request.growing,
+            );
+
+            let generations = request.generations.iter().copied().map(Generation);
+            let mut slots =
+                generations.clone().filter_map(|g| cluster.shuffles.get(&g)).flat_map(|s| &s.slots);
+            let reply = rpc::HeartbeatReply {
+                needed: slots.any(|slot| slot.live().any(|copy| copy.worker == id)),
+                removed_generations: generations
+                    .filter(|g| cluster.is_removed(*g))
+                    .map(|g| g.0)
+                    .collect(),
+                draining: worker.draining,
+            };
+            let counted = |key: &SlotKey| {
+                cluster.slot(*key).is_some_and(|slot| slot.live().any(|copy| copy.worker == id))
+            };
+            let damaged: Vec<_> =
+                request.damaged.iter().map(SlotKey::from).filter(counted).collect();
+            Ok::<_, Error>((reply, damaged))
+        })?;
+        if !keys.is_empty() {
+            warn!(worker = %holder.address, copies = keys.len(), "a worker has damaged copies");
+            self.replica.write(Command::LoseCopies { worker: id, keys }).await?;
+        }
+        Ok(reply)
+    }
+
+    pub async fn drain_worker(&self, request: rpc::DrainWorkerRequest) -> Result<()> {
+        let (address, draining) = (request.address.parse::<Address>()?, request.draining);
+        // Two drains at once could each count on the other's worker.
+        let _alone = self.draining.lock().await;
+        let id = self.replica.read(|cluster| {
+            let at_address = cluster.workers.iter().filter(|(_, w)| w.address == address);
+            let (id, worker) =
+                at_address.min_by_key(|(_, w)| w.health == Health::Lost).ok_or_else(|| {
+                    Error::invalid(format!(
+                        "no worker is at {address}; `humpyard workers` lists them"
+                    ))
+                })?;
+            if draining && worker.takes_slots() {
+                check_dispensable(cluster, *id)?;
+            }
+            Ok(*id)
+        });
+        self.replica.write(Command::Drain { id: id.await?, draining }).await?;
+        info!(worker = %address, "a drain {}", if draining { "has begun" } else { "is cancelled" });
+        Ok(())
+    }
+}
+
+fn check_dispensable(cluster: &Cluster, id: WorkerId) -> Result<()> {
+    let leaving = &cluster.workers[&id];
+    for (run, app) in cluster.apps.iter().filter(|(_, app)| leaving.suits(app)) {
+        let left = cluster.workers.values().filter(|w| w.takes_slots() && w.suits(app)).count() - 1;
+        if left < app.copies as usize {
+            return Err(Error::new(
+                ErrorKind::TooFewWorkers,
+                format!(
+                    "application {run} needs {} workers, and draining {} would leave it {left}. \
+                     Start another worker first, or wait for the application to end",
+                    app.copies, leaving.address
+                ),
+            ));
+        }
+    }
+    Ok(())
+}
