@@ -92,15 +92,11 @@ impl Client {
         let (token, tag) = ((config.env.random)(), config.tag.clone());
         let request = RegisterAppRequest { token, label, copies: config.copies, tag };
         let mut session = Session::new(config, RunId(0))?;
-        let mut backoff = Backoff::new(BRIEF_PATIENCE);
-        let lease = loop {
-            let register = async |mut m: MasterStub, q| m.register_app(q).await;
-            match session.masters.call(BRIEF_PATIENCE, request.clone(), register).await {
-                Err(error) if error.kind() == ErrorKind::TooFewWorkers && backoff.pause().await => {
-                }
-                outcome => break outcome?,
-            }
-        };
+        let register = async |mut m: MasterStub, q| m.register_app(q).await;
+        let lease = with_workers(BRIEF_PATIENCE, |left| {
+            session.masters.call(left, request.clone(), register)
+        })
+        .await?;
         session.run = RunId(lease.run);
         let session = Arc::new(session);
         let lease = AbortOnDropHandle::new(tokio::spawn(renew(session.clone(), lease)));
@@ -151,6 +147,21 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.session.background.lock().abort_all();
+    }
+}
+
+/// Repeats `call`, with the time that is left, while there are too few workers: some may be
+/// starting.
+pub(crate) async fn with_workers<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    call: impl Fn(Duration) -> F,
+) -> Result<T> {
+    let mut backoff = Backoff::new(patience);
+    loop {
+        match call(backoff.left()).await {
+            Err(error) if error.kind() == ErrorKind::TooFewWorkers && backoff.pause().await => {}
+            outcome => return outcome,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use crate::ShuffleSpec;
-use crate::client::{BRIEF_PATIENCE, Session};
+use crate::client::{BRIEF_PATIENCE, Session, with_workers};
 
 pub struct Slots {
     pub session: Arc<Session>,
@@ -71,11 +71,8 @@ impl Slots {
         let Session { masters, run, .. } = &*self.session;
         let ShuffleSpec { id, maps, partitions, .. } = self.spec;
         let request = AllocateSlotsRequest { run: run.0, shuffle: id.0, maps, partitions };
-        self.cached_or(
-            |_| true,
-            |patience| masters.call(patience, request, async |mut m, q| m.allocate_slots(q).await),
-        )
-        .await
+        let call = |left| masters.call(left, request, async |mut m, q| m.allocate_slots(q).await);
+        self.cached_or(|_| true, |patience| with_workers(patience, call)).await
     }
 
     /// A table of `generation` that is `good`, or else the newest there is.
@@ -100,9 +97,15 @@ impl Slots {
     }
 
     /// Asks for successors to a slot that has failed, unless the cached table has them.
-    pub async fn replace(&self, key: SlotKey, avoid: Vec<String>) -> Result<()> {
-        let ask = |patience| self.ask_to_replace(key, avoid, false, patience);
-        self.cached_or(|table| is_replaced(table, key), ask).await.map(drop)
+    pub async fn replace(&self, key: SlotKey, avoid: &[String], patience: Duration) -> Result<()> {
+        // Readers ask the master too, so the turn to ask is given up between tries.
+        let replace = |left| {
+            let ask = move |most: Duration| {
+                self.ask_to_replace(key, avoid.to_vec(), false, most.min(left))
+            };
+            self.cached_or(move |table| is_replaced(table, key), ask)
+        };
+        with_workers(patience, replace).await.map(drop)
     }
 
     /// Tells the master that a slot is slow, and returns whether it now has successors. However

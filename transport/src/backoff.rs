@@ -20,8 +20,12 @@ impl Backoff {
         Self { started: Instant::now(), patience, pause: FIRST_PAUSE }
     }
 
+    pub fn left(&self) -> Duration {
+        self.patience.saturating_sub(self.started.elapsed())
+    }
+
     pub fn is_spent(&self) -> bool {
-        self.started.elapsed() >= self.patience
+        self.left().is_zero()
     }
 
     /// Waits twice as long as last time, or returns false if it is time to give up.
@@ -29,7 +33,7 @@ impl Backoff {
         if self.is_spent() {
             return false;
         }
-        sleep(self.pause.min(self.patience.saturating_sub(self.started.elapsed()))).await;
+        sleep(self.pause.min(self.left())).await;
         self.pause = LONGEST_PAUSE.min(self.pause * 2);
         true
     }

@@ -1,6 +1,6 @@
 //! One disk: its memory, its health, how much more it can take, and its slots with frames to flush.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,7 +12,8 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::budget::Budget;
-use crate::disk::{Disk, Lane};
+use crate::disk::{Disk, DiskFile, Lane};
+use crate::file;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::slot::Slot;
@@ -88,6 +89,8 @@ pub struct Volume {
     state: Mutex<State>,
     stalling: Notify,
     dirty: Mutex<BTreeMap<SlotKey, Weak<Slot>>>,
+    /// Slots whose files the disk has failed to delete.
+    undeleted: Mutex<BTreeSet<SlotKey>>,
 }
 
 impl Volume {
@@ -105,6 +108,7 @@ impl Volume {
             state: Mutex::new(State { free_bytes, adopted, ..State::default() }),
             stalling: Notify::new(),
             dirty: Mutex::default(),
+            undeleted: Mutex::default(),
         }))
     }
 
@@ -167,9 +171,10 @@ impl Volume {
     pub async fn probe(self: Arc<Self>) -> Error {
         loop {
             sleep(LOOK_INTERVAL).await;
-            let (disk, adopted) = (self.disk.clone(), self.is_adopted());
+            let (this, disk, adopted) = (self.clone(), self.disk.clone(), self.is_adopted());
             let buffered_bytes = self.budget.buffered_bytes();
             let free_bytes = self.run(Lane::Check, move || {
+                this.undeleted.lock().retain(|key| this.try_to_delete(*key).is_err());
                 let present = !adopted || Identity::is_on(&*disk).unwrap_or(false);
                 Ok(disk.free_bytes().ok().filter(|_| present))
             });
@@ -179,6 +184,26 @@ impl Volume {
             state.free_bytes = free_bytes.unwrap_or(0).saturating_sub(unwritten);
             state.failed_probes = if free_bytes.is_some() { 0 } else { state.failed_probes + 1 };
         }
+    }
+
+    /// Blocks, as [`Self::delete_files`] does.
+    pub fn create_file(&self, key: SlotKey) -> io::Result<Arc<dyn DiskFile>> {
+        self.undeleted.lock().remove(&key);
+        self.disk.create(&file::open_name(key))
+    }
+
+    /// What cannot be deleted now is tried again at each probe.
+    pub fn delete_files(&self, key: SlotKey) {
+        if let Err(error) = self.try_to_delete(key) {
+            warn!(slot = %key, %error, "cannot delete a file");
+            self.undeleted.lock().insert(key);
+        }
+    }
+
+    fn try_to_delete(&self, key: SlotKey) -> io::Result<()> {
+        self.disk.catalogue().remove(&file::committed_name(key));
+        self.disk.remove(&file::committed_name(key))?;
+        self.disk.remove(&file::open_name(key))
     }
 
     pub fn condition(&self) -> Condition {

@@ -93,24 +93,16 @@ impl Push<'_> {
             self.avoid.push(worker.to_owned());
         }
         // A seal is no failure, so it costs no pause.
-        let mut may_retry = if error.kind() == ErrorKind::Sealed {
+        let may_retry = if error.kind() == ErrorKind::Sealed {
             !self.backoff.is_spent()
         } else {
             self.backoff.pause().await
         };
-        let mut cause = error.clone();
-        while may_retry {
-            match self.slots.replace(key, self.avoid.clone()).await {
-                Ok(()) => return Ok(()),
-                // A worker may be restarting.
-                Err(refusal) if refusal.kind() == ErrorKind::TooFewWorkers => {
-                    cause = refusal.context(&error)
-                }
-                Err(refusal) => return Err(refusal.context(error)),
-            }
-            may_retry = self.backoff.pause().await;
+        if !may_retry {
+            return Err(error.context(format_args!("pushes failed for {}", self.backoff)));
         }
-        Err(cause.context(format_args!("pushes failed for {}", self.backoff)))
+        let replaced = self.slots.replace(key, &self.avoid, self.backoff.left()).await;
+        replaced.map_err(|refusal| refusal.context(error))
     }
 }
 

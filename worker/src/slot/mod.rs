@@ -1,0 +1,227 @@
+//! One copy of a slot: frames in memory, then runs in a file, then a committed file.
+//!
+//! One lock orders appends against the seal, so a frame is either refused or in the commit.
+
+mod reading;
+mod writing;
+
+use std::collections::VecDeque;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use humpyard_proto::{Error, ErrorKind, Result, RunId, SlotKey};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::budget::Permit;
+use crate::disk::DiskFile;
+use crate::file::{self, Manifest, Run};
+use crate::sample::Sample;
+use crate::volume::{Condition, Volume};
+
+/// A frame's place in its slot's queue, which may be half empty, and the allocator's rounding.
+const FRAME_OVERHEAD_BYTES: usize = 128;
+
+/// Blocks that have passed their checks, with the memory reserved for them.
+struct Frame {
+    bytes: Box<[u8]>,
+    blocks: usize,
+    _permit: Permit,
+}
+
+enum Phase {
+    Open,
+    /// Being filled from another worker's copy. Until that ends it is no copy to anybody.
+    Copying,
+    Sealed,
+    Committed,
+    /// Committed, and a read has found a fault. Its sound parts are still served.
+    Damaged,
+    /// Nothing more can be written or read, for this reason.
+    Gone(Error),
+}
+
+/// What a copy is good for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Worth {
+    /// It has every block that its slot acknowledged, and is not committed yet.
+    Growing,
+    Committed,
+    Unfinished,
+    Bad,
+}
+
+struct State {
+    phase: Phase,
+    frames: VecDeque<Frame>,
+    /// Includes frames that a flusher has taken and not yet published as a run.
+    buffered_bytes: usize,
+    accepted_bytes: u64,
+    sample: Sample,
+    runs: Arc<Vec<Run>>,
+    /// Open from the first flush to the commit. Committed files are opened for each read, so
+    /// descriptors do not grow with the number of slots.
+    file: Option<Arc<dyn DiskFile>>,
+}
+
+pub struct Slot {
+    key: SlotKey,
+    edition: u32,
+    volume: Arc<Volume>,
+    state: Mutex<State>,
+    phase_changed: Notify,
+    /// Held by the one disk thread that is changing the file. Lock it before `state`.
+    writing: Mutex<Files>,
+}
+
+/// A copy's files are deleted once only, because a later edition takes their names.
+#[derive(PartialEq)]
+enum Files {
+    Ours,
+    Deleted,
+}
+
+impl Slot {
+    pub fn open(key: SlotKey, volume: Arc<Volume>) -> Arc<Self> {
+        Self::new(key, volume, Phase::Open, Manifest::default())
+    }
+
+    pub fn copying(key: SlotKey, volume: Arc<Volume>, edition: u32) -> Arc<Self> {
+        Self::new(key, volume, Phase::Copying, Manifest { edition, ..Manifest::default() })
+    }
+
+    pub fn recovered(key: SlotKey, volume: Arc<Volume>, manifest: Manifest) -> Arc<Self> {
+        Self::new(key, volume, Phase::Committed, manifest)
+    }
+
+    /// The file stays until it is copied again or removed, in case another build can read it.
+    pub fn unreadable(key: SlotKey, volume: Arc<Volume>, cause: Error) -> Arc<Self> {
+        Self::new(key, volume, Phase::Gone(cause), Manifest::default())
+    }
+
+    fn new(key: SlotKey, volume: Arc<Volume>, phase: Phase, manifest: Manifest) -> Arc<Self> {
+        if phase.takes_frames() {
+            volume.slot_opened();
+        }
+        let state = Mutex::new(State {
+            phase,
+            frames: VecDeque::new(),
+            buffered_bytes: 0,
+            accepted_bytes: manifest.runs.iter().map(|run| u64::from(run.block_bytes)).sum(),
+            sample: Sample::new(),
+            runs: Arc::new(manifest.runs),
+            file: None,
+        });
+        let (phase_changed, writing) = (Notify::new(), Mutex::new(Files::Ours));
+        Arc::new(Self { key, edition: manifest.edition, volume, state, phase_changed, writing })
+    }
+
+    pub fn key(&self) -> SlotKey {
+        self.key
+    }
+
+    pub fn edition(&self) -> u32 {
+        self.edition
+    }
+
+    pub fn volume(&self) -> &Arc<Volume> {
+        &self.volume
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.state.lock().buffered_bytes
+    }
+
+    pub fn accepted_bytes(&self) -> u64 {
+        self.state.lock().accepted_bytes
+    }
+
+    pub fn sample(&self) -> Vec<u32> {
+        self.state.lock().sample.partitions.clone()
+    }
+
+    pub fn worth(&self) -> Worth {
+        match self.state.lock().phase {
+            _ if self.volume.condition() == Condition::Dead => Worth::Bad,
+            Phase::Open | Phase::Sealed => Worth::Growing,
+            Phase::Committed => Worth::Committed,
+            Phase::Copying => Worth::Unfinished,
+            Phase::Damaged | Phase::Gone(_) => Worth::Bad,
+        }
+    }
+
+    fn set_phase(&self, state: &mut State, phase: Phase) {
+        if std::mem::replace(&mut state.phase, phase).takes_frames() {
+            self.volume.slot_closed();
+            state.sample = Sample::new();
+        }
+        self.phase_changed.notify_waiters();
+    }
+
+    /// Lets a sender learn of the seal before it sends a payload.
+    pub fn check_open(&self) -> Result<()> {
+        self.check(&self.state.lock(), &Phase::Open)
+    }
+
+    fn check(&self, state: &State, expected: &Phase) -> Result<()> {
+        match &state.phase {
+            phase if discriminant(phase) == discriminant(expected) => Ok(()),
+            Phase::Gone(cause) => Err(cause.clone()),
+            _ => Err(Error::new(ErrorKind::Sealed, format!("{} is sealed", self.key))),
+        }
+    }
+
+    /// Waits for memory, and keeps `frame`, which is `blocks` verified blocks.
+    pub async fn append_pushed(
+        self: &Arc<Self>,
+        run: RunId,
+        frame: &[u8],
+        blocks: usize,
+    ) -> Result<()> {
+        self.append(Phase::Open, run, frame, blocks).await
+    }
+
+    pub async fn append_copied(
+        self: &Arc<Self>,
+        run: RunId,
+        frame: &[u8],
+        blocks: usize,
+    ) -> Result<()> {
+        self.append(Phase::Copying, run, frame, blocks).await
+    }
+
+    async fn append(
+        self: &Arc<Self>,
+        phase: Phase,
+        run: RunId,
+        frame: &[u8],
+        blocks: usize,
+    ) -> Result<()> {
+        let charge = frame.len() + blocks * file::SORT_BYTES_PER_BLOCK + FRAME_OVERHEAD_BYTES;
+        let _permit = self.volume.unless_stalled(self.volume.budget.buffer(run, charge)).await?;
+        // The frame is a slice of a larger receive buffer, which a copy lets go of.
+        let kept = Frame { bytes: frame.into(), blocks, _permit };
+
+        let mut state = self.state.lock();
+        self.check(&state, &phase)?;
+        self.volume.claim((frame.len() + blocks * file::ENTRY_BYTES) as u64)?;
+        let offset = state.accepted_bytes;
+        state.sample.add(offset, frame);
+        state.buffered_bytes += frame.len();
+        state.accepted_bytes += frame.len() as u64;
+        state.frames.push_back(kept);
+        let first = state.frames.len() == 1;
+        drop(state);
+        if first {
+            self.volume.mark_dirty(self.clone());
+        }
+        self.volume.budget.buffered();
+        Ok(())
+    }
+}
+
+impl Phase {
+    fn takes_frames(&self) -> bool {
+        matches!(self, Self::Open | Self::Copying)
+    }
+}

@@ -1,0 +1,189 @@
+//! What changes a copy's file: flushes, the commit and its deletion.
+
+use std::io;
+use std::sync::Arc;
+
+use humpyard_proto::rpc::{CommitCopyReply, CopyState};
+use humpyard_proto::{Error, ErrorKind, Result};
+use tracing::error;
+
+use super::{Files, Phase, Slot, State, Worth};
+use crate::disk::{self, Lane};
+use crate::file::{self, Manifest, Run};
+
+/// Keeps offsets within a run to 32 bits, and frees memory in steps during a long flush.
+const MAX_RUN_BYTES: usize = 1 << 30;
+
+impl Slot {
+    /// Starts to commit a copy that has all of its source's blocks.
+    pub fn finish_copy(self: &Arc<Self>) -> Result<()> {
+        let mut state = self.state.lock();
+        self.check(&state, &Phase::Copying)?;
+        self.seal(&mut state);
+        Ok(())
+    }
+
+    /// Returns once every frame appended before the call is in the file, though not synced.
+    pub async fn flush(self: &Arc<Self>) -> Result<()> {
+        if self.buffered_bytes() == 0 {
+            return Ok(());
+        }
+        let slot = self.clone();
+        self.volume.run(Lane::Flush, move || slot.change_file(Self::write_runs)).await
+    }
+
+    fn write_runs(&self) -> io::Result<()> {
+        self.volume.mark_clean(self.key);
+        let (mut frames, file, mut offset) = {
+            let mut state = self.state.lock();
+            let offset = state.runs.last().map_or(0, Run::end);
+            (std::mem::take(&mut state.frames), state.file.clone(), offset)
+        };
+        if frames.is_empty() {
+            return Ok(());
+        }
+        let file = file.map_or_else(|| self.volume.create_file(self.key), Ok)?;
+        while !frames.is_empty() {
+            let mut bytes = 0;
+            let fitting = frames.iter().take_while(|frame| {
+                bytes += frame.bytes.len();
+                bytes <= MAX_RUN_BYTES
+            });
+            let batch: Vec<&[u8]> = fitting.map(|frame| &*frame.bytes).collect();
+            let blocks = frames.iter().take(batch.len()).map(|frame| frame.blocks).sum();
+            let on_progress = || self.volume.watchdog.step(Lane::Flush);
+            let run = file::write_run(&*file, offset, &batch, blocks, &on_progress)?;
+            offset = run.end();
+            self.volume.metrics.flushed(&run);
+
+            let mut state = self.state.lock();
+            state.buffered_bytes -= run.block_bytes as usize;
+            state.file = Some(file.clone());
+            Arc::make_mut(&mut state.runs).push(run);
+            drop(state);
+            frames.drain(..batch.len());
+        }
+        Ok(())
+    }
+
+    /// Seals the copy, flushes and syncs it, and says what it holds.
+    pub async fn commit(self: &Arc<Self>) -> CommitCopyReply {
+        loop {
+            let changed = self.phase_changed.notified();
+            let (state, bytes) = match (self.worth(), self.accepted_bytes()) {
+                (Worth::Bad, _) => (CopyState::Lost, 0),
+                (Worth::Committed, 0) => (CopyState::Empty, 0),
+                (Worth::Committed, bytes) => (CopyState::Whole, bytes),
+                (Worth::Growing | Worth::Unfinished, _) => {
+                    self.start_commit();
+                    changed.await;
+                    continue;
+                }
+            };
+            return CommitCopyReply { state: state.into(), bytes };
+        }
+    }
+
+    fn start_commit(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Open) {
+            self.seal(&mut state);
+        }
+    }
+
+    /// From here the disk's threads see the commit through, however often it is asked for and
+    /// whether or not anybody waits. A step that fails ends the copy.
+    fn seal(self: &Arc<Self>, state: &mut State) {
+        self.set_phase(state, Phase::Sealed);
+        let slot = self.clone();
+        drop(self.volume.run(Lane::Flush, move || {
+            slot.change_file(Self::write_runs)?;
+            let volume = slot.volume.clone();
+            drop(volume.run(Lane::Sync, move || slot.change_file(Self::finish_file)));
+            Ok(())
+        }));
+    }
+
+    fn finish_file(&self) -> io::Result<()> {
+        let (file, runs) = {
+            let state = self.state.lock();
+            if !matches!(state.phase, Phase::Sealed) {
+                return Ok(());
+            }
+            assert_eq!(state.buffered_bytes, 0, "a sealed slot is flushed before it is synced");
+            (state.file.clone(), state.runs.to_vec())
+        };
+        if let Some(file) = file {
+            let (disk, name) = (&self.volume.disk, file::committed_name(self.key));
+            let end = runs.last().map_or(0, Run::end);
+            let (generation, slot) = (self.key.generation.0, self.key.slot.0);
+            let manifest = Manifest { generation, slot, runs, edition: self.edition }.to_bytes();
+            file.write_at(end, &manifest)?;
+            file.sync()?;
+            disk.publish(&file::open_name(self.key), &name)?;
+            disk.catalogue().put(&name, &manifest);
+        }
+        let mut state = self.state.lock();
+        state.file = None;
+        if matches!(state.phase, Phase::Sealed) {
+            self.set_phase(&mut state, Phase::Committed);
+        }
+        Ok(())
+    }
+
+    /// Runs one change at a time. A failed one may have lost frames, so it ends the copy.
+    fn change_file(&self, change: fn(&Self) -> io::Result<()>) -> Result<()> {
+        let mut files = self.writing.lock();
+        if let Phase::Gone(cause) = &self.state.lock().phase {
+            return Err(cause.clone());
+        }
+        change(self).map_err(|cause| {
+            let error = disk::failure(&*self.volume.disk, &file::open_name(self.key), cause);
+            error!(slot = %self.key, %error, "a copy is lost");
+            self.volume.write_failed();
+            self.end(error.clone());
+            self.delete_files(&mut files);
+            error
+        })
+    }
+
+    /// Starts to free the copy's memory and disk space.
+    pub fn remove(self: &Arc<Self>, reason: Error) -> impl Future<Output = Result<()>> + use<> {
+        self.end(reason);
+        let slot = self.clone();
+        self.volume.run(Lane::Sync, move || {
+            slot.delete_files(&mut slot.writing.lock());
+            Ok(())
+        })
+    }
+
+    /// Removes a bad copy, and waits for that if `successor` needs the names of its files.
+    pub async fn make_way_for(self: Arc<Self>, successor: &Self) -> Result<()> {
+        let reason = format!("its copy of {} was bad, and is being made again", self.key);
+        let removed = self.remove(Error::new(ErrorKind::Storage, reason));
+        if Arc::ptr_eq(&self.volume, &successor.volume) {
+            self.volume.unless_stalled(removed).await??;
+        }
+        Ok(())
+    }
+
+    /// Needs nothing of the disk, so it frees memory even if that hangs.
+    pub(super) fn end(&self, reason: Error) {
+        let mut state = self.state.lock();
+        self.set_phase(&mut state, Phase::Gone(reason));
+        (state.accepted_bytes, state.runs) = (0, Arc::default());
+        let frames = std::mem::take(&mut state.frames);
+        drop(state);
+        drop(frames);
+    }
+
+    fn delete_files(&self, files: &mut Files) {
+        if std::mem::replace(files, Files::Deleted) == Files::Deleted {
+            return;
+        }
+        let file = self.state.lock().file.take();
+        drop(file);
+        self.volume.mark_clean(self.key);
+        self.volume.delete_files(self.key);
+    }
+}
