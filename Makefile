@@ -28,7 +28,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
-.PHONY: simulate bench bench-faults chaos dist format rust-setup env clean
+.PHONY: examples simulate bench bench-faults chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@$(PYTHON) scripts/demo.py
@@ -48,11 +48,10 @@ test-rust: rust-setup
 	cargo test $(CARGO_FLAGS)
 
 # ARGS goes to pytest, as in ARGS='-k 3.5'.
-test-processes: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
-	cargo build $(CARGO_FLAGS) --examples
+test-processes: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 	$(PYTHON) -m pytest -m 'not (long or queries or suites)' $(ARGS)
 
-test-long: dist $(VENV)/ready $(SPARKS)
+test-long: dist examples $(VENV)/ready $(SPARKS)
 	$(PYTHON) -m pytest -m long $(ARGS)
 
 test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
@@ -86,6 +85,9 @@ dist: rust-setup
 	rm -rf dist && mkdir -p dist/bin
 	cp target/release/humpyard dist/bin/
 	cp spark/target/humpyard-spark.jar dist/
+
+examples: rust-setup
+	cargo build $(CARGO_FLAGS) --examples
 
 format: $(VENV)/ready
 	cargo fmt --all

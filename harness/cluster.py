@@ -108,6 +108,10 @@ class Server:
         except OSError:
             return False
 
+    def peak_resident_bytes(self) -> int:
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+
     def metric(self, name: str) -> float:
         samples = (line.rsplit(" ", 1) for line in self.get("/metrics").splitlines())
         return next(float(value) for sample, value in samples if sample == name)

@@ -12,7 +12,7 @@ use crate::args::{Addresses, AdminArgs};
 use crate::output::{Rows, print};
 
 /// Longer than an election.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(6);
 
 pub fn connect(args: &AdminArgs) -> Result<Masters> {
     Ok(Masters::new(Connections::new(&Env::system()), Addresses::flatten(args.masters.clone()))?)

@@ -1,6 +1,7 @@
 //! The `humpyard` command.
 
 mod admin;
+mod allocator;
 mod args;
 mod layers;
 mod operate;
@@ -12,11 +13,6 @@ use std::process::ExitCode;
 use humpyard_proto::rpc::MasterChange;
 
 use crate::args::{Cli, Command, MastersAction, WorkersAction};
-
-/// Workers allocate and free frames at network speed, which the system allocator does with a
-/// system call and fresh page faults each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     match layers::parse::<Cli>().and_then(|cli| run(cli.command)) {

@@ -17,7 +17,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, WorkerArgs};
-use crate::{admin, output};
+use crate::{admin, allocator, output};
 
 pub async fn master(args: MasterArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
@@ -36,6 +36,7 @@ pub async fn master(args: MasterArgs) -> Result<()> {
 pub async fn worker(args: WorkerArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
     let WorkerArgs { listen, advertise, data_dir, masters, memory, zone, tags, .. } = args;
+    allocator::keep_within(memory.0, data_dir.len())?;
     let config = humpyard_worker::Config {
         listen,
         advertise,

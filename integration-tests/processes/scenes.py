@@ -1,24 +1,21 @@
 """How tests set Spark up, steer its tasks and learn what it did."""
 
-import json
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 from pyspark.sql.types import LongType
 
 from harness.cluster import wait_until
+from harness.history import LISTENER, tasks
 from harness.queries import digest
 from harness.spark import humpyard_settings
 
 LOCAL = {
     "spark.master": "local[2]",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
-    "spark.extraListeners": "io.humpyard.spark.History",
-}
+} | LISTENER
 STATIC_PLANS = {"spark.sql.adaptive.enabled": "false"}
 NO_CLEANUP = {"spark.cleaner.referenceTracking": "false"}
 KRYO = {"spark.serializer": "org.apache.spark.serializer.KryoSerializer"}
@@ -60,12 +57,12 @@ def in_background(spark, job, *arguments):
 @contextmanager
 def frozen(servers):
     for server in servers:
-        server.process.send_signal(signal.SIGSTOP)
+        server.freeze()
     try:
         yield
     finally:
         for server in servers:
-            server.process.send_signal(signal.SIGCONT)
+            server.thaw()
 
 
 def delete_files(cluster, shuffle, workers):
@@ -122,13 +119,6 @@ def inside(spark):
 
 def executors(spark):
     return spark._jsc.sc().getExecutorIds().size()
-
-
-def tasks(spark):
-    """The tasks that have ended since the last call."""
-    spark._jsc.sc().listenerBus().waitUntilEmpty()
-    ended = json.loads(spark._jvm.io.humpyard.spark.History.take())
-    return [SimpleNamespace(**task) for task in ended]
 
 
 def keep(spark, frame):

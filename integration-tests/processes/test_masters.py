@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import subprocess
 
 import jobs
 import pytest
@@ -39,17 +38,6 @@ def until_committed(cluster):
         lambda: {slot["state"] for slot in cluster.json("slots")} == {"committed"},
         "all is committed",
     )
-
-
-def leader(cluster):
-    """The command gives up after a few seconds, which an election on a busy machine can outlast."""
-    for _ in range(10):
-        try:
-            address = cluster.json("status")["leader"]
-        except subprocess.CalledProcessError:
-            continue
-        return next(master for master in cluster.masters if master.address == address)
-    raise AssertionError("no leader was elected")
 
 
 def test_admin_commands_agree_in_tables_and_json(running):
@@ -94,17 +82,17 @@ def test_admin_commands_agree_in_tables_and_json(running):
     )
     assert "committed" in cluster.show("shuffles")
     assert sum(master.metric("humpyard_master_is_leader") for master in cluster.masters) == 1
-    assert leader(cluster).metric('humpyard_master_slots{state="committed"}') == 1
+    assert cluster.leader().metric('humpyard_master_slots{state="committed"}') == 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_application_finds_the_next_leader(running, how):
     cluster, spark = running
     expected = spark.run(jobs.incompressible, 1000)
-    old = leader(cluster)
+    old = cluster.leader()
     old.stop(how)
     assert spark.run(jobs.incompressible, 1000) == expected
-    assert leader(cluster) is not old
+    assert cluster.leader() is not old
     old.start()
     cluster.wait_until_ready()
 
@@ -126,7 +114,7 @@ def test_committed_shuffle_survives_kill_9_of_every_server(running):
 def test_wiped_master_rejoins_and_votes(running):
     cluster, _ = running
     until_committed(cluster)
-    slots, old = cluster.json("slots"), leader(cluster)
+    slots, old = cluster.json("slots"), cluster.leader()
     wiped = next(master for master in cluster.masters if master is not old)
     wiped.stop()
     shutil.rmtree(wiped.folder)
@@ -136,7 +124,7 @@ def test_wiped_master_rejoins_and_votes(running):
     )
     # With the leader gone, a majority needs the newcomer's vote.
     old.stop()
-    assert leader(cluster) is not old
+    assert cluster.leader() is not old
     assert cluster.json("slots") == slots
     assert cluster.json("status")["masters"] == sorted(master.address for master in cluster.masters)
     old.start()

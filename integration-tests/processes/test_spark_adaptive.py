@@ -2,9 +2,10 @@
 
 import pytest
 from pyspark.sql import functions as f
-from scenes import NO_CLEANUP, built_in_then_humpyard, tasks
+from scenes import NO_CLEANUP, built_in_then_humpyard
 
 from harness.cluster import wait_until
+from harness.history import tasks
 from harness.queries import digest_frame
 
 BROADCASTS = {"spark.sql.autoBroadcastJoinThreshold": "10m"}

@@ -17,11 +17,11 @@ from scenes import (
     in_background,
     inside,
     same_result,
-    tasks,
     winners,
 )
 
 from harness.cluster import wait_until
+from harness.history import tasks
 from harness.spark import CLASSES
 
 MAPS, ROWS_PER_MAP = 3, 200_000

@@ -16,12 +16,12 @@ from scenes import (
     in_background,
     keep,
     kept_digest,
-    tasks,
     through,
     winners,
 )
 
 from harness.cluster import free_addresses, running_cluster, wait_until
+from harness.history import tasks
 from harness.spark import SparkError, humpyard_settings
 
 MAPS = 4

@@ -21,12 +21,12 @@ from scenes import (
     keep,
     kept_digest,
     same_result,
-    tasks,
     through,
 )
 
 from bench.jobs import collect_garbage
 from harness.cluster import wait_until
+from harness.history import tasks
 from harness.queries import digest
 from harness.spark import running_driver
 

@@ -1,7 +1,6 @@
 """Spark at the memory limits, with each setting, and with a cluster that it cannot use."""
 
 import time
-from pathlib import Path
 
 import jobs
 import pytest
@@ -15,21 +14,16 @@ WORKER_MEMORY = 32 << 20
 pytestmark = pytest.mark.cluster(worker_options=["--memory", str(WORKER_MEMORY)])
 
 
-def peak_resident_bytes(server):
-    lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
-
-
 def test_shuffle_of_ten_times_the_workers_memory(spark, cluster):
     rows = 8_000_000
     spark.start(LOCAL)
     expected = spark.run(jobs.incompressible, rows)
     spark.start(through(cluster))
-    idle = [peak_resident_bytes(worker) for worker in cluster.workers]
+    idle = [worker.peak_resident_bytes() for worker in cluster.workers]
     assert spark.run(jobs.incompressible, rows) == expected
     assert cluster.total("pushed_bytes_total") > 10 * WORKER_MEMORY * len(cluster.workers)
     grown = [
-        peak_resident_bytes(w) - before for w, before in zip(cluster.workers, idle, strict=True)
+        w.peak_resident_bytes() - before for w, before in zip(cluster.workers, idle, strict=True)
     ]
     assert max(grown) < 2 * WORKER_MEMORY
 

@@ -20,12 +20,12 @@ from scenes import (
     in_background,
     keep,
     kept_digest,
-    tasks,
     through,
     winners,
 )
 
 from harness.cluster import wait_until
+from harness.history import tasks
 from harness.queries import digest
 from harness.spark import SparkError
 

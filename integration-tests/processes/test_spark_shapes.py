@@ -10,11 +10,11 @@ from scenes import (
     built_in_then_humpyard,
     inside,
     same_result,
-    tasks,
     through,
 )
 
 from harness import tpc
+from harness.history import tasks
 from harness.queries import digest
 from harness.spark import SparkError
 

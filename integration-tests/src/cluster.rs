@@ -150,6 +150,15 @@ impl Cluster {
             .collect()
     }
 
+    /// Damages the middle of the worker's one committed file.
+    pub fn flip_a_bit(&self, worker: &Address) {
+        let [file] = &self.files(worker, ".slot")[..] else { panic!("it has not one file") };
+        let mut bytes = std::fs::read(file).unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 4;
+        std::fs::write(file, bytes).unwrap();
+    }
+
     pub fn disk_faults(&self, worker: &Address) -> &[Arc<DiskFaults>; 2] {
         &self.disk_faults[worker]
     }

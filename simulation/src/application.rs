@@ -32,7 +32,7 @@ pub async fn run(world: Rc<World>) -> turmoil::Result {
     let config = Config {
         copies: if one_copy { 1 } else { 2 },
         tasks: TASKS as u32,
-        env: world.env.clone(),
+        env: world.env(Default::default()),
         ..Config::new(world.master_addresses())
     };
     world.until(Phase::Storm).await;

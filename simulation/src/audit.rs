@@ -41,7 +41,8 @@ pub async fn lacks_a_whole_copy(world: &World, loss: &Loss, read_began: Duration
 /// No worker may offer a copy that lacks an acknowledged block, whether or not the master counts
 /// it. A winner's block that is in no other slot must have been acknowledged by this one.
 pub async fn check_copies(world: &World, run: RunId, winners: &[&MapOutput]) -> turmoil::Result {
-    let (report, connections) = (world.next_report(|_| true).await, Connections::new(&world.env));
+    let (report, connections) =
+        (world.next_report(|_| true).await, Connections::new(&world.env(Default::default())));
     let asked = slots(&report, Some(run)).flat_map(|(key, _)| {
         let connections = &connections;
         world.workers.iter().map(move |worker| async move {

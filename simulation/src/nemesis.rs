@@ -235,6 +235,7 @@ type LinkChange = fn(&Sim, &str, &str);
 
 /// The host is back at once, to refuse connections until its server starts.
 fn restart(sim: &mut Sim, fault: Fault, server: &Server, at: Duration) {
+    server.interface.expect_crash();
     sim.crash(server.address.host.as_str());
     match fault {
         PowerCut => {

@@ -24,6 +24,7 @@ pub fn install(sim: &mut Sim, world: &Rc<World>) {
 }
 
 async fn supervise(world: Rc<World>, server: Rc<Server>) -> turmoil::Result {
+    server.interface.close_orphans();
     loop {
         server.boot.set(0);
         sleep(server.down_until.get().saturating_sub(now())).await;
@@ -53,7 +54,9 @@ async fn master(world: &World, server: &Server, terminate: CancellationToken) ->
         snapshot_entries: 30,
         ..humpyard_master::Config::new(server.address.clone(), LEASE, world.worker_grace())
     };
-    let master = Rc::new(Master::start(world.env.clone(), config, server.store.clone()).await?);
+    let master = Rc::new(
+        Master::start(world.env(server.interface.clone()), config, server.store.clone()).await?,
+    );
     server.running_master.replace(Rc::downgrade(&master));
     if let Some(error) = terminate.run_until_cancelled(master.failed()).await {
         return Err(error.into());
@@ -76,7 +79,7 @@ async fn worker(
         tags: Vec::new(),
     };
     let disks = server.disks.iter().map(|disk| disk.clone() as _).collect();
-    let worker = Worker::start(world.env.clone(), config, disks).await?;
+    let worker = Worker::start(world.env(server.interface.clone()), config, disks).await?;
     server.boot.set(worker.boot().0);
     if let Some(error) = terminate.run_until_cancelled(worker.failed()).await {
         return Err(error);

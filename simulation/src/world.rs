@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::dice::Dice;
 use crate::disk::SimulatedDisk;
-use crate::network::Simulated;
+use crate::network::Interface;
 use crate::store::SimulatedStore;
 
 pub const APPLICATIONS: [&str; 2] = ["app0", "app1"];
@@ -50,6 +50,7 @@ pub enum Order {
 
 pub struct Server {
     pub address: Address,
+    pub interface: Interface,
     /// A master has a store, and a worker disks.
     pub store: Arc<SimulatedStore>,
     pub disks: Vec<Arc<SimulatedDisk>>,
@@ -63,7 +64,6 @@ pub struct Server {
 
 pub struct World {
     pub dice: Dice,
-    pub env: Env,
     pub regime: Regime,
     /// Of five, three found the cluster and the operator adds and removes.
     pub masters: Vec<Rc<Server>>,
@@ -84,6 +84,7 @@ impl World {
             Rc::new(Server {
                 disks: (0..disks).map(disk).collect(),
                 address: Address { host, port: 7450 },
+                interface: Interface::default(),
                 store: SimulatedStore::new(dice.clone()),
                 down_until: Cell::default(),
                 terminate: RefCell::default(),
@@ -91,13 +92,7 @@ impl World {
                 boot: Cell::default(),
             })
         };
-        let random = dice.clone();
         Self {
-            env: Env {
-                network: Arc::new(Simulated),
-                clock: Arc::new(|| UNIX_EPOCH + now()),
-                random: Arc::new(move || random.word()),
-            },
             regime: *dice.pick(&[Regime::OneVictim, Regime::InTurn, Regime::Unbounded]),
             masters: (0..*dice.pick(&[1, 3, 3, 3, 5]))
                 .map(|n| server(format!("master{n}"), 0))
@@ -111,6 +106,15 @@ impl World {
             settled_applications: Cell::new(0),
             finished_applications: Cell::new(0),
             dice,
+        }
+    }
+
+    pub fn env(&self, interface: Interface) -> Env {
+        let dice = self.dice.clone();
+        Env {
+            network: Arc::new(interface),
+            clock: Arc::new(|| UNIX_EPOCH + now()),
+            random: Arc::new(move || dice.word()),
         }
     }
 

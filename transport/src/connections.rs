@@ -1,6 +1,6 @@
 //! One long-lived HTTP/2 connection per server, shared by every call to it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ struct Connection {
 /// Connects on first use, and again after a failure.
 pub struct Connections {
     network: Arc<dyn Network>,
-    open: Mutex<HashMap<Address, Connection>>,
+    open: Mutex<BTreeMap<Address, Connection>>,
 }
 
 impl Connections {

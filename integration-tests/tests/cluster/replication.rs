@@ -207,6 +207,8 @@ async fn restarted_worker_is_not_counted_as_a_copy() {
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     let [primary, peer] = cluster.first_pair().await;
     cluster.crash(&primary).await;
+    // No new copy can be made, so the slot stays as the restart leaves it.
+    cluster.worker_network.hold(Some(Traffic::To(peer.clone())));
     cluster.restart(&primary).await;
     shuffle.commit().await.unwrap();
     assert_eq!(cluster.slots().await[0].state(), SlotState::Degraded);
@@ -215,6 +217,7 @@ async fn restarted_worker_is_not_counted_as_a_copy() {
     cluster.crash(&peer).await;
     cluster.files(&peer, ".slot").iter().for_each(|file| std::fs::remove_file(file).unwrap());
     cluster.restart(&peer).await;
+    cluster.worker_network.hold(None);
     let error = read_all(&shuffle, 0..10, &outputs).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Lost);
     assert!(
@@ -225,6 +228,13 @@ async fn restarted_worker_is_not_counted_as_a_copy() {
     );
 }
 
+fn garble(file: &std::path::Path, every: usize) {
+    let mut bytes = std::fs::read(file).unwrap();
+    assert!(!bytes.is_empty());
+    bytes.iter_mut().step_by(every).for_each(|byte| *byte ^= 0xa5);
+    std::fs::write(file, bytes).unwrap();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn committed_files_are_served_after_a_crash_whatever_became_of_the_catalogue() {
     let mut cluster = Cluster::start(1).await;
@@ -233,8 +243,11 @@ async fn committed_files_are_served_after_a_crash_whatever_became_of_the_catalog
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     shuffle.commit().await.unwrap();
     let worker = cluster.workers().remove(0);
-    let fates: [fn(&std::path::Path); 3] = [
+    let fates: [fn(&std::path::Path); 6] = [
         |_| {},
+        |catalogue| garble(&catalogue.join("db"), 40),
+        |catalogue| garble(&catalogue.join("db"), 3),
+        |catalogue| std::fs::write(catalogue.join("snap.0000000000000100"), [0xff; 99]).unwrap(),
         |catalogue| std::fs::write(catalogue.join("conf"), "damaged").unwrap(),
         |catalogue| std::fs::rename(catalogue, catalogue.with_extension("gone")).unwrap(),
     ];
@@ -264,22 +277,24 @@ async fn workers_that_stop_cleanly_keep_what_was_not_committed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn damaged_copy_is_read_from_the_other_and_two_are_an_error() {
+async fn damaged_copy_is_read_from_the_other() {
     let cluster = Cluster::start(2).await;
     let client = cluster.client().await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     shuffle.commit().await.unwrap();
-    let damage = |worker: &Address| {
-        let file = cluster.files(worker, ".slot").remove(0);
-        let mut bytes = std::fs::read(&file).unwrap();
-        bytes[1_500_000] ^= 4;
-        std::fs::write(file, bytes).unwrap();
-    };
     let [primary, peer] = cluster.first_pair().await;
-    damage(&primary);
+    cluster.flip_a_bit(&primary);
     Workload::SMALL.check(&shuffle, &outputs).await;
     assert!(cluster.metric(&peer, "fetched_bytes_total").await > 0);
-    damage(&peer);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_damaged_copies_are_an_error() {
+    let cluster = Cluster::start(2).await;
+    let client = cluster.client().await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    shuffle.commit().await.unwrap();
+    cluster.workers().iter().for_each(|worker| cluster.flip_a_bit(worker));
     assert!(
         read_all(&shuffle, 0..10, &outputs).await.unwrap_err().to_string().contains("checksum")
     );

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use humpyard_client::{Client, Config};
-use humpyard_integration_tests::{Cluster, Workload, eventually};
+use humpyard_integration_tests::{Cluster, Traffic, Workload, eventually};
 use humpyard_proto::rpc::SlotState;
 
 async fn until_free_is_at_most(cluster: &Cluster, workers: usize, bytes: u64) {
@@ -40,17 +40,20 @@ async fn unwritable_disk_loses_its_copy_and_gets_no_more_slots() {
     let cluster = Cluster::start(2).await;
     let client = cluster.client().await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
-    let [primary, _] = cluster.first_pair().await;
+    let [primary, peer] = cluster.first_pair().await;
     let set_read_only = |read_only| {
         for disk in cluster.disk_faults(&primary) {
             disk.read_only.store(read_only, Ordering::Relaxed);
         }
     };
+    // Until this hold ends, the lost copy cannot be made again.
+    cluster.worker_network.hold(Some(Traffic::To(peer)));
     set_read_only(true);
     shuffle.commit().await.unwrap();
-    set_read_only(false);
     assert_eq!(cluster.slots().await[0].state(), SlotState::Degraded);
+    set_read_only(false);
     Workload::SMALL.check(&shuffle, &outputs).await;
+    cluster.worker_network.hold(None);
 
     // Only the disk that failed is known to be bad, so the worker's other one takes every slot,
     // and the lost copy again.
@@ -64,4 +67,32 @@ async fn unwritable_disk_loses_its_copy_and_gets_no_more_slots() {
     }
     let files = cluster.files(&primary, ".slot");
     assert_eq!(files.iter().filter(|file| file.parent() == files[0].parent()).count(), 5);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn hung_disk_holds_up_neither_the_other_disk_nor_the_job() {
+    let cluster = Cluster::start(2).await;
+    let client = cluster.client().await;
+    let (shuffle, _) = Workload::SMALL.write(&client).await;
+    let [primary, _] = cluster.first_pair().await;
+    // Of two equal disks, a slot goes to the one that is not filling another.
+    let others = [cluster.client().await, cluster.client().await];
+    let (other, _) = Workload::SMALL.write(&others[0]).await;
+    let disk = &cluster.disk_faults(&primary)[0];
+    disk.hung.store(true, Ordering::Relaxed);
+
+    let large = Workload { records_per_map: 600_000, ..Workload::SMALL };
+    for shuffle in [&shuffle, &other] {
+        let output = large.write_map(shuffle, 4).await.unwrap();
+        large.check(shuffle, &[output]).await;
+    }
+    assert!(disk.stuck_jobs.load(Ordering::Relaxed) > 0);
+    assert!(cluster.slots().await.iter().any(|slot| slot.epoch > 0), "no slot was on that disk");
+    assert_eq!(cluster.metric(&primary, "disks{state=\"stalled\"}").await, 1);
+    Workload::SMALL.write(&others[1]).await.0.commit().await.unwrap();
+
+    disk.hung.store(false, Ordering::Relaxed);
+    cluster.until_metric(&primary, "disks{state=\"sound\"}", 2).await;
+    cluster.until_all(SlotState::Committed).await;
+    cluster.until_metric(&primary, "memory_used_bytes", 0).await;
 }
