@@ -1,24 +1,12 @@
 //! The block: records of one map attempt for one partition. Frames, files and fetched pages all
-//! hold blocks in this form, end to end.
-//!
-//! | Offset | Bytes | Field (little-endian)                                    |
-//! |--------|-------|----------------------------------------------------------|
-//! | 0      | 4     | CRC-32 of everything after it, payload included          |
-//! | 4      | 4     | partition                                                |
-//! | 8      | 4     | map index                                                |
-//! | 12     | 4     | sequence number within the attempt and partition         |
-//! | 16     | 8     | attempt id                                               |
-//! | 24     | 3     | payload length                                           |
-//! | 27     | 1     | codec                                                    |
-//! | 28     | 3     | length once decoded                                      |
-//! | 31     | 1     | format version (high four bits) and [`Flags`] (low four) |
+//! hold blocks in one form, end to end. `docs/formats.md` has the layout.
 //!
 //! Nothing names the slot, so a retry can send the same bytes to another one.
 
 use bytes::{Buf, BufMut};
 
 use crate::limits::MAX_RAW_BLOCK_BYTES;
-use crate::{AttemptId, Error, MapIndex, Result};
+use crate::{AttemptId, Error, MapIndex, Result, check_version};
 
 pub const HEADER_BYTES: usize = 32;
 const VERSION: u8 = 1;
@@ -85,12 +73,7 @@ impl<'a> Block<'a> {
         let split = |word: u32| ((word & 0xff_ffff) as usize, (word >> 24) as u8);
         let (payload_bytes, codec) = split(fields.get_u32_le());
         let (raw_bytes, bits) = split(fields.get_u32_le());
-        if bits >> 4 != VERSION {
-            return Err(Error::corrupt(format!(
-                "a block has format version {}, and this build reads version {VERSION}",
-                bits >> 4
-            )));
-        }
+        check_version("a block", (bits >> 4).into(), VERSION.into())?;
         if payload_bytes.max(raw_bytes) > MAX_RAW_BLOCK_BYTES {
             return Err(Error::corrupt("a block is longer than the format allows"));
         }
@@ -133,6 +116,9 @@ pub fn blocks(mut input: &[u8]) -> impl Iterator<Item = Result<Block<'_>>> {
 pub fn verify(input: &[u8]) -> Result<usize> {
     blocks(input).try_fold(0, |count, block| block?.verified().map(|_| count + 1))
 }
+
+#[cfg(test)]
+mod golden;
 
 #[cfg(test)]
 mod tests {

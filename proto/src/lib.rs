@@ -5,11 +5,13 @@ mod error;
 mod grant;
 mod ids;
 pub mod limits;
+mod version;
 
 pub use error::{Error, Recovery, Result, required};
 pub use grant::GrantKey;
 pub use ids::*;
 pub use rpc::ErrorKind;
+pub use version::check_version;
 
 /// Messages and services generated from `rpc/*.proto`.
 pub mod rpc {

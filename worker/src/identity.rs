@@ -1,10 +1,11 @@
-//! Which worker and cluster a set of data folders belongs to.
+//! Which worker and cluster a set of data folders belongs to. `docs/formats.md` has the file.
 
 use std::io;
 use std::sync::Arc;
 
-use humpyard_proto::{ClusterId, Error, Result, WorkerId};
+use humpyard_proto::{ClusterId, Error, Result, WorkerId, check_version};
 use humpyard_serving::unusable_folder;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
@@ -12,14 +13,28 @@ use crate::disk::Disk;
 const NAME: &str = "identity.json";
 const DRAFT_NAME: &str = "identity.json.new";
 const FORMAT_VERSION: u32 = 1;
-const MAX_BYTES: u64 = 4096;
+/// Leaves room for a later version's file, which must be read whole to be refused by its version.
+const MAX_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Identity {
-    format: u32,
     pub worker: WorkerId,
     /// Absent until the first registration.
     pub cluster: Option<ClusterId>,
+}
+
+/// What the files of all versions have in common.
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    worker: WorkerId,
+    cluster: Option<ClusterId>,
+    crc: u32,
 }
 
 impl Identity {
@@ -38,11 +53,7 @@ impl Identity {
                 )));
             }
         }
-        Ok(found.unwrap_or_else(|| Self {
-            format: FORMAT_VERSION,
-            worker: WorkerId(random()),
-            cluster: None,
-        }))
+        Ok(found.unwrap_or_else(|| Self { worker: WorkerId(random()), cluster: None }))
     }
 
     /// Whether the disk's files are known to belong to a cluster.
@@ -57,15 +68,28 @@ impl Identity {
         };
         let mut json = vec![0; file.size()?.min(MAX_BYTES) as usize];
         file.read_at(0, &mut json)?;
-        let identity: Self = serde_json::from_slice(&json)
-            .map_err(|cause| io::Error::other(format!("{NAME}: {cause}")))?;
-        if identity.format != FORMAT_VERSION {
-            return Err(io::Error::other(format!(
-                "it has format version {}, and this build reads version {FORMAT_VERSION}",
-                identity.format
-            )));
+        Self::from_json(&json).map(Some).map_err(io::Error::other)
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        check_version(NAME, parse::<Versioned>(json)?.format, FORMAT_VERSION)?;
+        let Stored { worker, cluster, crc, .. } = parse(json)?;
+        let identity = Self { worker, cluster };
+        if identity.crc() != crc {
+            return Err(Error::corrupt(format!("{NAME} fails its checksum")));
         }
-        Ok(Some(identity))
+        Ok(identity)
+    }
+
+    pub fn to_json(self) -> Vec<u8> {
+        let Self { worker, cluster } = self;
+        let stored = Stored { format: FORMAT_VERSION, worker, cluster, crc: self.crc() };
+        serde_json::to_vec(&stored).expect("numbers have a JSON form")
+    }
+
+    fn crc(&self) -> u32 {
+        let ids = std::iter::once(self.worker.0).chain(self.cluster.map(|cluster| cluster.0));
+        crc32fast::hash(&ids.flat_map(u64::to_le_bytes).collect::<Vec<_>>())
     }
 
     pub fn save_if_absent(&self, disk: &dyn Disk) -> Result<()> {
@@ -74,10 +98,15 @@ impl Identity {
                 return Ok(());
             }
             let file = disk.create(DRAFT_NAME)?;
-            file.write_at(0, &serde_json::to_vec(self)?)?;
+            file.write_at(0, &self.to_json())?;
             file.sync()?;
             disk.publish(DRAFT_NAME, NAME)
         };
         write().map_err(|cause| unusable_folder(disk.folder(), cause))
     }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json)
+        .map_err(|cause| Error::corrupt(format!("{NAME} is damaged: {cause}")))
 }

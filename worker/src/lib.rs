@@ -5,6 +5,8 @@ mod budget;
 mod disk;
 mod file;
 mod flusher;
+#[cfg(test)]
+mod golden;
 mod heartbeat;
 mod identity;
 mod ingest;

@@ -195,7 +195,11 @@ fn recover_volume(volume: &Arc<Volume>, index: &mut Index) -> io::Result<()> {
         found.sort_by_key(|slot| (slot.worth() != Worth::Bad, slot.edition()));
         index.slots.extend(found.pop().map(|best| (key, best)));
         if let Some(superseded) = found.pop() {
-            superseded.volume().disk.remove(&name)?;
+            let disk = &superseded.volume().disk;
+            // To the build that wrote it, such a file may be the better copy.
+            if !disk.open(&name).is_ok_and(|file| Manifest::has_unknown_version(&*file)) {
+                disk.remove(&name)?;
+            }
         }
     }
     Ok(())

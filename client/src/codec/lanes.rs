@@ -1,9 +1,5 @@
 //! Packs a matrix of 32-bit cells by column, or *lane*: each cell is stored as its distance from
-//! the lane's lowest, in as many bits as the lane's range needs.
-//!
-//! ```text
-//! lane = bits:u8 [lowest:i32] cells      the high bit of `bits` says that `lowest` is not zero
-//! ```
+//! the lane's lowest, in as many bits as the lane's range needs. `docs/formats.md` has the layout.
 //!
 //! Cells compare as signed, so that a column of small positive and negative numbers stays narrow.
 

@@ -129,4 +129,6 @@ impl Decoder {
 }
 
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod tests;

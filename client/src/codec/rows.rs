@@ -1,12 +1,8 @@
-//! The row-aware codec.
+//! The row-aware codec. `docs/formats.md` has the layout.
 //!
 //! An `UnsafeRow` is a null bitmap and eight bytes per field, then variable-length data. With its
 //! length, the fixed part of each row is one line of a matrix of 32-bit cells, which
 //! [`lanes`](super::lanes) packs. Only the variable parts, joined, go to LZ4.
-//!
-//! ```text
-//! payload = rows:u16 lanes:u16 packed-lanes [lz4-of-variable-parts]
-//! ```
 
 use super::lanes::{self, CELL_BYTES, Packer};
 use super::{Scratch, compress_lz4, decompress_lz4};
@@ -14,7 +10,7 @@ use crate::records::{self, PREFIX_BYTES};
 
 /// With fewer rows, describing the lanes costs more than packing them saves.
 const MIN_ROWS: usize = 3;
-const HEAD_BYTES: usize = 4;
+pub const HEAD_BYTES: usize = 4;
 
 #[derive(Default)]
 pub struct Encoder {

@@ -1,4 +1,4 @@
-//! The ordered key-value store under Raft, and what is kept under which key.
+//! The ordered key-value store under Raft, and its keys. `docs/formats.md` has their values.
 
 use std::io;
 use std::ops::Range;
@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use humpyard_proto::check_version;
 use humpyard_serving::unusable_folder;
 use rocksdb::{DB, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions};
 use serde::Serialize;
@@ -131,12 +132,13 @@ impl Records {
                     .await?;
                 Ok(node)
             }
-            Some(FORMAT_VERSION) => {
+            Some(version) => {
+                check_version("it", version, FORMAT_VERSION).map_err(io::Error::other)?;
                 self.get(NODE)?.ok_or_else(|| io::Error::other("it has no node id"))
             }
-            Some(other) => Err(io::Error::other(format!(
-                "it has format version {other}, and this build reads version {FORMAT_VERSION}"
-            ))),
         }
     }
 }
+
+#[cfg(test)]
+mod golden;

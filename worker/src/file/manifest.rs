@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut};
-use humpyard_proto::SlotKey;
+use humpyard_proto::{SlotKey, check_version};
 use prost::Message;
 
 use super::damaged;
@@ -12,7 +12,7 @@ use crate::disk::DiskFile;
 
 const MAGIC: &[u8; 4] = b"HYSL";
 const VERSION: u32 = 1;
-const TRAILER_BYTES: usize = 16;
+pub const TRAILER_BYTES: usize = 16;
 /// Enough for five billion blocks, and a bound on what a damaged length can allocate.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -95,11 +95,8 @@ impl Manifest {
     /// spares reading them if it is intact and ends as the file does.
     pub fn read_bytes(file: &dyn DiskFile, remembered: Option<Vec<u8>>) -> io::Result<Vec<u8>> {
         let size = file.size()?;
-        let tail = |bytes: &mut [u8]| {
-            file.read_at(size.checked_sub(bytes.len() as u64).ok_or_else(no_manifest)?, bytes)
-        };
         let mut trailer = [0; TRAILER_BYTES];
-        tail(&mut trailer)?;
+        read_tail(file, size, &mut trailer)?;
         let (length, crc) = read_trailer(&trailer)?;
         let matches = |bytes: &Vec<u8>| {
             bytes.strip_suffix(&trailer).is_some_and(|body| crc32fast::hash(body) == crc)
@@ -111,20 +108,31 @@ impl Manifest {
             return Err(no_manifest());
         }
         let mut bytes = vec![0; length + TRAILER_BYTES];
-        tail(&mut bytes)?;
+        read_tail(file, size, &mut bytes)?;
         Ok(bytes)
     }
+
+    /// Whether `file` ends in a manifest that only another build can read.
+    pub fn has_unknown_version(file: &dyn DiskFile) -> bool {
+        let mut trailer = [0; TRAILER_BYTES];
+        file.size().and_then(|size| read_tail(file, size, &mut trailer)).is_ok()
+            && trailer_fields(&trailer).is_some_and(|[_, _, version]| version != VERSION)
+    }
+}
+
+fn read_tail(file: &dyn DiskFile, size: u64, bytes: &mut [u8]) -> io::Result<()> {
+    file.read_at(size.checked_sub(bytes.len() as u64).ok_or_else(no_manifest)?, bytes)
+}
+
+fn trailer_fields(trailer: &[u8; TRAILER_BYTES]) -> Option<[u32; 3]> {
+    let mut fields = trailer.strip_suffix(MAGIC)?;
+    Some([(); 3].map(|()| fields.get_u32_le()))
 }
 
 /// Returns the length and CRC of the protobuf.
 fn read_trailer(trailer: &[u8; TRAILER_BYTES]) -> io::Result<(usize, u32)> {
-    let mut fields = trailer.strip_suffix(MAGIC).ok_or_else(no_manifest)?;
-    let (length, crc, version) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u32_le());
-    if version != VERSION {
-        return Err(damaged(format!(
-            "it has format version {version}, and this build reads version {VERSION}"
-        )));
-    }
+    let [length, crc, version] = trailer_fields(trailer).ok_or_else(no_manifest)?;
+    check_version("it", version, VERSION).map_err(|cause| damaged(cause.to_string()))?;
     Ok((length as usize, crc))
 }
 

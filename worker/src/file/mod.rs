@@ -1,14 +1,8 @@
 //! The file that holds one copy of a slot: runs, and after the commit a manifest.
+//! `docs/formats.md` has the layout.
 //!
-//! ```text
-//! file      = run* manifest          named GENERATION-SLOT.slot; until committed, .open
-//! run       = block* entry*          both ordered by partition, then map
-//! entry     = partition:u32 map:u32 offset:u32 length:u32          offset within the run
-//! manifest  = protobuf length:u32 crc:u32 version:u32 "HYSL"       little-endian
-//! ```
-//!
-//! The entries are a run's directory. The manifest, which stays in memory, has the first key and
-//! the CRC of each page of them, so any range of partitions and maps is found with a few reads.
+//! Each run ends in its directory. The manifest, which stays in memory, has the first key and the
+//! CRC of each directory page, so any range of partitions and maps is found with a few reads.
 
 mod directory;
 mod manifest;
@@ -17,7 +11,7 @@ mod write;
 
 use humpyard_proto::SlotKey;
 
-pub use self::directory::ENTRY_BYTES;
+pub use self::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
 pub use self::manifest::{Manifest, Run};
 pub use self::read::{Query, read_page};
 pub use self::write::{SORT_BYTES_PER_BLOCK, write_run};
