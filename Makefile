@@ -38,7 +38,7 @@ test: lint test-rust test-processes
 lint: rust-setup $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 || rustup component add clippy rustfmt
 	cargo fmt --all --check
-	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	cargo clippy $(CARGO_FLAGS) --features humpyard-fuzz/libfuzzer --all-targets -- --deny warnings
 	$(MVN) spotless:check test-compile
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
@@ -78,6 +78,11 @@ chaos: dist $(VENV)/ready $(SPARKS)
 simulate: rust-setup
 	cargo build $(CARGO_FLAGS) --target-dir target
 	target/release/humpyard-simulation $(ARGS)
+
+# ARGS is the seconds for each target and then the targets, as in ARGS='600 slot-file'.
+.PHONY: fuzz
+fuzz: rust-setup
+	@fuzz/run.sh $(ARGS)
 
 dist: rust-setup
 	@test -d target || echo "==> Building Humpyard. The first build takes about 3 minutes on two cores."

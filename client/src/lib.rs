@@ -17,7 +17,8 @@
 #![warn(missing_docs)]
 
 mod client;
-mod codec;
+#[doc(hidden)] // Public for the fuzz targets.
+pub mod codec;
 mod config;
 mod loss;
 mod pool;

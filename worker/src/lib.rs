@@ -3,7 +3,8 @@
 
 mod budget;
 mod disk;
-mod file;
+#[doc(hidden)] // Public for the fuzz targets.
+pub mod file;
 mod flusher;
 #[cfg(test)]
 mod golden;

@@ -12,7 +12,7 @@ mod write;
 use humpyard_proto::SlotKey;
 
 pub use self::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
-pub use self::manifest::{Manifest, Run};
+pub use self::manifest::{Manifest, Run, TRAILER_BYTES};
 pub use self::read::{Query, read_page};
 pub use self::write::{SORT_BYTES_PER_BLOCK, write_run};
 
