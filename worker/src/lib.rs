@@ -3,8 +3,11 @@
 
 mod budget;
 mod disk;
-mod file;
+#[doc(hidden)] // Public for the fuzz targets.
+pub mod file;
 mod flusher;
+#[cfg(test)]
+mod golden;
 mod heartbeat;
 mod identity;
 mod ingest;
