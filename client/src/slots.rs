@@ -85,11 +85,14 @@ impl Slots {
         self.cached_or(|table| table.generation == generation.0 && good(table), ask).await
     }
 
-    /// A later table than `known`, if the masters give one promptly.
-    pub async fn refreshed(&self, known: &SlotTable) -> Result<Option<Arc<SlotTable>>> {
-        let is_newer =
-            |other: &SlotTable| other.generation == known.generation && !ptr::eq(other, known);
-        let ask = |_| self.session.get_slots(Generation(known.generation), BRIEF_PATIENCE);
+    /// The table as it is now, if the masters give it promptly.
+    pub async fn refreshed(&self, generation: Generation) -> Result<Option<Arc<SlotTable>>> {
+        let known = self.table.lock().clone();
+        let is_newer = |other: &SlotTable| {
+            other.generation == generation.0
+                && known.as_deref().is_none_or(|known| !ptr::eq(other, known))
+        };
+        let ask = |_| self.session.get_slots(generation, BRIEF_PATIENCE);
         match within(BRIEF_PATIENCE, "table", self.cached_or(is_newer, ask)).await {
             Err(error) if error.recovery() == Recovery::Retry => Ok(None),
             table => table.map(Some),

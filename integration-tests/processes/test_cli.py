@@ -125,7 +125,19 @@ def test_wrong_values_name_their_source(tmp_path):
     server = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path]
     assert "give it a unit" in failure("worker", *server, "--memory", "512")
     assert "does not list this master" in failure("master", *server, "--peers", "a:1,b:1,c:1")
-    assert "odd number" in failure("master", *server, "--peers", "a:1,b:1")
+    assert "each master once" in failure("master", *server, "--peers", "a:1,b:1,a:1")
+
+
+def test_even_number_of_masters_founds_no_cluster(tmp_path):
+    addresses = free_addresses(2)
+    peers = ["--peers", ",".join(addresses)]
+    masters = [Server("master", a, tmp_path / f"m{n}", peers) for n, a in enumerate(addresses)]
+    try:
+        wait_until(lambda: any("odd number" in m.log.read_text() for m in masters), "one says so")
+        assert not any(master.is_ready() for master in masters)
+    finally:
+        for master in masters:
+            master.stop()
 
 
 def test_option_beats_variable_and_variable_beats_file(tmp_path):

@@ -29,8 +29,8 @@ def test_one_master_grows_to_five_that_outlive_two_and_shrink_again(tmp_path):
     with running_cluster(tmp_path, masters=1, workers=1) as cluster:
         (first,), identity = cluster.masters, cluster.json("status")["cluster"]
         addresses = free_addresses(4)
-        peers = ["--peers", ",".join([first.address, *addresses])]
         for address in addresses:
+            peers = ["--peers", f"{cluster.addresses},{address}"]
             newcomer = add_master(cluster, tmp_path, address, peers)
             wait_until(lambda n=newcomer: "masters add" in n.log.read_text(), "it asks for that")
             twice(cluster, "masters", "add", address)
@@ -74,6 +74,19 @@ def test_changes_that_would_break_the_masters_are_refused(tmp_path):
         finally:
             other.stop()
         assert cluster.json("masters") == [{"address": cluster.addresses, "state": "leader"}]
+
+
+def test_worker_starts_without_a_disk_whose_identity_is_damaged(tmp_path):
+    with running_cluster(tmp_path, masters=1, workers=1, disks=2) as cluster:
+        (worker,), (before,) = cluster.workers, cluster.json("workers")
+        worker.end()
+        identity = worker.folder / "disk-0" / "worker" / "identity.json"
+        identity.write_text(identity.read_text().replace('"crc":', '"crc":1'))
+        worker.start()
+        cluster.wait_until_ready()
+        assert worker.metric('humpyard_worker_disks{state="sound"}') == 1
+        assert "identity.json" in worker.log.read_text()
+        assert [row["id"] for row in cluster.json("workers")] == [before["id"]]
 
 
 def on_a_terminal(command):

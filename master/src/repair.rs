@@ -3,11 +3,11 @@
 //! Only a finished copy goes into Raft. One that a change of leader cuts off is started again, and
 //! a copy that is no longer needed stays on its disk until its shuffle goes.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use humpyard_proto::{Result, SlotKey, rpc};
+use humpyard_proto::{Result, SlotKey, WorkerId, rpc};
 use humpyard_serving::Tasks;
 use humpyard_transport::{Address, Connections};
 use parking_lot::Mutex;
@@ -23,6 +23,8 @@ use crate::state::{Cluster, Command, Copy, Health, Outcome, Slot};
 
 /// Workers have their own, lower limit. This one keeps an urgent repair from queueing for long.
 const REPAIRS_AT_ONCE: usize = 256;
+/// Bounds the work of a round in which no worker is fit to take a copy.
+const PLANS_PER_ROUND: usize = 4 * REPAIRS_AT_ONCE;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 struct Repair {
@@ -36,12 +38,17 @@ pub struct Repairer {
     replica: Arc<Replica>,
     connections: Arc<Connections>,
     tasks: Tasks,
-    running: Mutex<BTreeSet<SlotKey>>,
+    /// The target of each.
+    running: Mutex<BTreeMap<SlotKey, WorkerId>>,
 }
 
 impl Repairer {
     pub fn new(replica: Arc<Replica>, connections: Arc<Connections>, tasks: Tasks) -> Arc<Self> {
         Arc::new(Self { replica, connections, tasks, running: Mutex::default() })
+    }
+
+    pub fn is_target(&self, id: WorkerId) -> bool {
+        self.running.lock().values().any(|target| *target == id)
     }
 
     /// Starts repairs, first of the slots that are down to one copy.
@@ -54,14 +61,17 @@ impl Repairer {
     ) {
         let mut running = self.running.lock();
         let waiting =
-            |(key, _): &(SlotKey, &Slot)| !running.contains(key) && cluster.is_short(*key);
+            |(key, _): &(SlotKey, &Slot)| !running.contains_key(key) && cluster.is_short(*key);
         let mut short: Vec<_> = cluster.slots().filter(waiting).collect();
+        let turn = random.checked_rem(short.len() as u64).unwrap_or(0);
+        short.rotate_left(turn as usize);
         short.sort_by_key(|(_, slot)| slot.live().count());
         let repairs = short
             .into_iter()
+            .take(PLANS_PER_ROUND)
             .filter_map(|(key, slot)| plan(cluster, liveness, placement, key, slot, random));
         for repair in repairs.take(REPAIRS_AT_ONCE - running.len()) {
-            running.insert(repair.key);
+            running.insert(repair.key, repair.copy.worker);
             let this = self.clone();
             self.tasks.spawn(async move {
                 let key = repair.key;

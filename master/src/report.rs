@@ -6,7 +6,7 @@ use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
 use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
 
 use crate::liveness::Liveness;
-use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot};
+use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot, Worker};
 
 /// A grant to the workers of `copies`.
 pub fn grant(
@@ -103,11 +103,9 @@ pub fn slot_state(slot: &Slot) -> SlotState {
     }
 }
 
-pub fn worker_state(cluster: &Cluster, id: WorkerId) -> WorkerState {
-    let worker = &cluster.workers[&id];
-    let is_needed = || cluster.slots().any(|(_, slot)| slot.live().any(|copy| copy.worker == id));
+pub fn worker_state(worker: &Worker, is_needed: bool) -> WorkerState {
     match worker.health {
-        Health::Alive if worker.draining && is_needed() => WorkerState::Draining,
+        Health::Alive if worker.draining && is_needed => WorkerState::Draining,
         Health::Alive if worker.draining => WorkerState::Drained,
         Health::Alive => WorkerState::Alive,
         Health::Unavailable => WorkerState::Unavailable,
@@ -143,7 +141,7 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
             boot: worker.boot.0,
             address: worker.address.to_string(),
         }),
-        state: worker_state(cluster, *id).into(),
+        state: worker_state(worker, slots.contains_key(id)).into(),
         load: liveness.loads.get(id).copied(),
         slots: slots.get(id).map_or(0, |(count, _)| *count),
         live_bytes: slots.get(id).map_or(0, |(_, bytes)| *bytes),

@@ -1,5 +1,6 @@
 //! When a growing slot is split, and into which ranges.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use humpyard_proto::SlotKey;
@@ -24,15 +25,17 @@ pub fn splits(
     least_bytes: u64,
 ) -> Vec<Command> {
     let large = liveness.growing.iter().filter(|(_, size)| size.bytes >= least_bytes);
+    let mut shares = HashMap::new();
     let split = |(&key, size): (&SlotKey, &humpyard_proto::rpc::SlotSize)| {
         let slot = cluster.slot(key).filter(|slot| !slot.sealed)?;
         let shuffle = &cluster.shuffles[&key.generation];
         let app = &cluster.apps[&shuffle.run];
-        let sizes = (0..).zip(&shuffle.slots).map(|(id, slot)| {
-            slot_bytes(SlotKey::new(key.generation.0, id), slot, &liveness.growing)
-        });
-        let share =
-            sizes.fold(0, u64::saturating_add) / u64::from(placement.workers_for(app).ok()?);
+        let share = (*shares.entry(key.generation).or_insert_with(|| {
+            let sizes = (0..).zip(&shuffle.slots).map(|(id, slot)| {
+                slot_bytes(SlotKey::new(key.generation.0, id), slot, &liveness.growing)
+            });
+            Some(sizes.fold(0, u64::saturating_add) / u64::from(placement.workers_for(app).ok()?))
+        }))?;
         let ranges = if size.bytes / HOT_FACTOR > share {
             divide(slot.partitions.clone(), &size.sample)
         } else if size.bytes / OVERSIZE_FACTOR >= least_bytes {

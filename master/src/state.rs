@@ -105,6 +105,8 @@ pub enum Command {
         worker: Worker,
         /// The copies that it has lost in a restart.
         missing: Vec<SlotKey>,
+        /// The copies that were counted as lost, and that it has after all.
+        found: Vec<SlotKey>,
     },
     Drain {
         id: WorkerId,
@@ -135,7 +137,8 @@ pub enum Command {
         key: SlotKey,
         successors: Vec<Slot>,
     },
-    LoseCopies {
+    /// Has the worker asked again, since its report of damage may be out of date.
+    DoubtCopies {
         worker: WorkerId,
         keys: Vec<SlotKey>,
     },

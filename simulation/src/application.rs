@@ -150,9 +150,11 @@ async fn read(
         }
         Ok(_) => Err("a read gave other rows than the winners wrote".into()),
         Err(error) => {
+            // A silent worker's copies may have been declared lost, and found again since.
+            let declared = error.to_string().ends_with("declared it lost");
             let excused = world.regime == Regime::Unbounded
                 && error.recovery() == Recovery::Recompute
-                && audit::lacks_a_whole_copy(world, &reader.loss(), started).await;
+                && (declared || audit::lacks_a_whole_copy(world, &reader.loss(), started).await);
             if !excused {
                 return Err(format!("a read failed while a whole copy was left: {error}").into());
             }

@@ -29,6 +29,8 @@ enum Fault {
     Freeze,
     Isolate,
     CutLink,
+    /// A master is cut off from the other masters alone, for longer than the workers' grace.
+    Secede,
     /// Requests arrive and their acknowledgements do not.
     CutReplies,
     SlowLink,
@@ -62,6 +64,7 @@ const OF_MASTERS: &[Fault] = &[
     ChangeMembers,
     ChangeMembers,
     CutLink,
+    Secede,
 ];
 
 type Remedy = Box<dyn FnOnce(&Sim)>;
@@ -139,11 +142,11 @@ impl Nemesis {
             // A leader that only the workers cannot reach would declare them lost.
             CutLink | Isolate if of_master => world.regime != Regime::InTurn,
             ChangeMembers => world.masters.len() == 5,
-            Vanish => world.regime != Regime::OneVictim,
+            Vanish | Secede => world.regime != Regime::OneVictim,
             _ => true,
         };
         match fault {
-            Vanish => length += world.worker_grace(),
+            Vanish | Secede => length += world.worker_grace(),
             DiskHangs => length *= 2,
             _ => {}
         }
@@ -178,6 +181,9 @@ impl Nemesis {
         if matches!(fault, CutLink | CutReplies | SlowLink) {
             others.retain(|_| dice.one_in(2));
         }
+        if fault == Secede {
+            others.retain(|other| world.masters.iter().any(|master| master.address.host == *other));
+        }
         let mut on_links = |begin: LinkChange, end: LinkChange| {
             others.iter().for_each(|other| begin(sim, &host, other));
             let (host, others) = (host.clone(), others.clone());
@@ -188,7 +194,7 @@ impl Nemesis {
         let mend: LinkChange = |sim, a, b| sim.release(a, b);
         match fault {
             Freeze | Vanish | PowerCut => on_links(|sim, a, b| sim.hold(a, b), mend),
-            Isolate | CutLink => on_links(|sim, a, b| sim.partition(a, b), mend),
+            Isolate | CutLink | Secede => on_links(|sim, a, b| sim.partition(a, b), mend),
             CutReplies => on_links(|sim, a, b| sim.partition_oneway(a, b), mend),
             SlowLink => on_links(
                 |sim, a, b| sim.set_link_latency(a, b, Duration::from_millis(900)),
@@ -223,7 +229,7 @@ impl Nemesis {
                 let change = if is_voter { MasterChange::Remove } else { MasterChange::Add };
                 order(Order::Masters(change, server.address.clone()));
             }
-            Freeze | Vanish | Isolate | CutLink | CutReplies | SlowLink => {
+            Freeze | Vanish | Isolate | CutLink | Secede | CutReplies | SlowLink => {
                 return !others.is_empty();
             }
         }

@@ -81,8 +81,20 @@ async fn worker(
     let disks = server.disks.iter().map(|disk| disk.clone() as _).collect();
     let worker = Worker::start(world.env(server.interface.clone()), config, disks).await?;
     server.boot.set(worker.boot().0);
-    if let Some(error) = terminate.run_until_cancelled(worker.failed()).await {
-        return Err(error);
+    // An operator restarts a worker that has left out a disk, once that works again.
+    let disks_mended = async {
+        if worker.disks() == server.disks.len() {
+            std::future::pending().await
+        }
+        while server.disks.iter().any(|disk| disk.faults.lock().failing_after.is_some()) {
+            sleep(RESTART_PAUSE).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        error = worker.failed() => return Err(error),
+        () = terminate.cancelled() => {}
+        () = disks_mended => {}
     }
     worker.stop().await;
     Ok(())

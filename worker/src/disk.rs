@@ -76,3 +76,15 @@ pub fn shows_damage(cause: &io::Error) -> bool {
     let shortage = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
     !shortage
 }
+
+/// Logs why disks are left out at the start, or returns the first reason if the worker cannot do
+/// without them.
+pub fn go_on_without(failures: Vec<Error>, others_suffice: bool) -> Result<(), Error> {
+    for failure in failures {
+        if !others_suffice {
+            return Err(failure);
+        }
+        tracing::error!("{failure}. The worker goes on without it");
+    }
+    Ok(())
+}

@@ -109,7 +109,7 @@ fn the_writers_produce_the_files() {
 #[test]
 fn the_files_read_back() {
     let scene = Scene::new(&golden_identity(), &golden_slot());
-    assert_eq!(Identity::load(std::slice::from_ref(&scene.disk), || 0).unwrap(), IDENTITY);
+    assert_eq!(Identity::load(&mut vec![scene.disk.clone()], || 0).unwrap(), IDENTITY);
 
     let manifest = Manifest::from_bytes(&scene.manifest_bytes(), KEY).unwrap();
     assert_eq!(manifest.edition, EDITION);

@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use humpyard_proto::{ClusterId, Error, Result, WorkerId, check_version};
+use humpyard_proto::{ClusterId, Error, ErrorKind, Result, WorkerId, check_version};
 use humpyard_serving::unusable_folder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Disk;
+use crate::disk::{self, Disk};
 
 const NAME: &str = "identity.json";
 const DRAFT_NAME: &str = "identity.json.new";
@@ -38,21 +38,29 @@ struct Stored {
 }
 
 impl Identity {
-    /// The identity that the disks share, or a new one if they are all new.
-    pub fn load(disks: &[Arc<dyn Disk>], random: impl FnOnce() -> u64) -> Result<Self> {
+    /// The identity that the disks share, or a new one if they are all new. A disk that fails or
+    /// whose identity is damaged is taken out of `disks`, if another has the identity.
+    pub fn load(disks: &mut Vec<Arc<dyn Disk>>, random: impl FnOnce() -> u64) -> Result<Self> {
         if disks.is_empty() {
             return Err(Error::invalid("a worker needs at least one --data-dir"));
         }
-        let mut found: Option<Self> = None;
-        for disk in disks {
+        let (mut found, mut failures) = (None::<Self>, Vec::new());
+        for disk in std::mem::take(disks) {
             let unusable = |cause| unusable_folder(disk.folder(), cause);
-            let Some(identity) = Self::read(&**disk).map_err(unusable)? else { continue };
-            if *found.get_or_insert(identity) != identity {
-                return Err(unusable(io::Error::other(
-                    "it belongs to another worker than the folders before it",
-                )));
+            match disk.free_bytes().and(disk.list()).and_then(|_| Self::read(&*disk)) {
+                Ok(Some(identity)) if *found.get_or_insert(identity) != identity => {
+                    return Err(unusable(io::Error::other(
+                        "it belongs to another worker than the folders before it",
+                    )));
+                }
+                Ok(_) => disks.push(disk),
+                Err(cause) if cause.kind() == io::ErrorKind::Unsupported => {
+                    return Err(unusable(cause));
+                }
+                Err(cause) => failures.push(unusable(cause)),
             }
         }
+        disk::go_on_without(failures, found.is_some())?;
         Ok(found.unwrap_or_else(|| Self { worker: WorkerId(random()), cluster: None }))
     }
 
@@ -68,11 +76,15 @@ impl Identity {
         };
         let mut json = vec![0; file.size()?.min(MAX_BYTES) as usize];
         file.read_at(0, &mut json)?;
-        Self::from_json(&json).map(Some).map_err(io::Error::other)
+        Self::from_json(&json).map(Some).map_err(|cause| match cause.kind() {
+            ErrorKind::Invalid => io::Error::new(io::ErrorKind::Unsupported, cause),
+            _ => io::Error::other(cause),
+        })
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        check_version(NAME, parse::<Versioned>(json)?.format, FORMAT_VERSION)?;
+        check_version(NAME, parse::<Versioned>(json)?.format, FORMAT_VERSION)
+            .map_err(|unknown| Error::invalid(unknown.to_string()))?;
         let Stored { worker, cluster, crc, .. } = parse(json)?;
         let identity = Self { worker, cluster };
         if identity.crc() != crc {

@@ -70,13 +70,13 @@ pub struct Worker {
 impl Worker {
     /// Recovers the committed slots on `disks` and starts serving. It registers in the background,
     /// so masters and workers can start in any order.
-    pub async fn start(env: Env, config: Config, disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
+    pub async fn start(env: Env, config: Config, mut disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
         let connections = Connections::new(&env);
         let masters = Masters::new(connections.clone(), config.masters)?;
         let port = Port::bind(&env, &config.listen, config.advertise).await?;
         let address = port.advertised().clone();
 
-        let identity = Identity::load(&disks, || (env.random)())?;
+        let identity = Identity::load(&mut disks, || (env.random)())?;
         let boot = BootId((env.random)());
         let holder =
             Holder { worker: identity.worker.0, boot: boot.0, address: address.to_string() };
@@ -110,6 +110,11 @@ impl Worker {
     /// The address that others dial.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// How many of its disks it uses. It leaves out those that have failed when it starts.
+    pub fn disks(&self) -> usize {
+        self.parts.store.volumes().len()
     }
 
     /// The id of this run of the worker.

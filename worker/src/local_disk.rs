@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use humpyard_serving::unusable_folder;
-use tracing::{error, warn};
+use tracing::warn;
 
-use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane};
+use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane, go_on_without};
 
 /// A twentieth of a disk, up to this, is left free for others who write to it between two
 /// measurements.
@@ -25,7 +25,7 @@ pub struct LocalDisk {
     readers: Sender<Job>,
     syncers: Sender<Job>,
     checker: Sender<Job>,
-    catalogue: sled::Db,
+    catalogue: SledCatalogue,
     _lock: File,
 }
 
@@ -44,12 +44,7 @@ impl LocalDisk {
                 Err(cause) => return Err(unusable_folder(data_dir, cause)),
             }
         }
-        for failure in failed {
-            if disks.is_empty() {
-                return Err(failure);
-            }
-            error!("{failure}. The worker goes on without it");
-        }
+        go_on_without(failed, !disks.is_empty())?;
         Ok(disks)
     }
 
@@ -61,7 +56,7 @@ impl LocalDisk {
             fs::TryLockError::WouldBlock => io::Error::other("it is in use already"),
             fs::TryLockError::Error(cause) => cause,
         })?;
-        let catalogue = open_catalogue(&folder.join("catalogue"))?;
+        let catalogue = open_catalogue(&folder.join("catalogue"));
         Ok(Self {
             folder,
             flushers: start_threads("flusher", FLUSHERS_PER_DISK)?,
@@ -84,13 +79,15 @@ fn start_threads(name: &str, count: usize) -> io::Result<Sender<Job>> {
     Ok(queue)
 }
 
-fn open_catalogue(path: &Path) -> io::Result<sled::Db> {
+/// A disk too full for a catalogue still has files to serve.
+fn open_catalogue(path: &Path) -> SledCatalogue {
     let open = || sled::Config::new().path(path).cache_capacity(CATALOGUE_CACHE_BYTES).open();
-    open().or_else(|error| {
+    let opened = open().or_else(|error| {
         warn!(%error, catalogue = %path.display(), "rebuilding the catalogue from the data files");
         fs::remove_dir_all(path)?;
-        Ok(open()?)
-    })
+        open()
+    });
+    SledCatalogue(opened.inspect_err(|error| warn!(%error, "going on with no catalogue")).ok())
 }
 
 impl Disk for LocalDisk {
@@ -163,20 +160,27 @@ impl DiskFile for File {
     }
 }
 
-impl Catalogue for sled::Db {
-    fn get(&self, name: &str) -> Option<Vec<u8>> {
-        tolerate(sled::Tree::get(self, name)).map(|manifest| manifest.to_vec())
-    }
+struct SledCatalogue(Option<sled::Db>);
 
-    fn put(&self, name: &str, manifest: &[u8]) {
-        tolerate(self.insert(name, manifest));
-    }
-
-    fn remove(&self, name: &str) {
-        tolerate(sled::Tree::remove(self, name));
+impl SledCatalogue {
+    fn tolerate(
+        &self,
+        call: impl FnOnce(&sled::Db) -> sled::Result<Option<sled::IVec>>,
+    ) -> Option<sled::IVec> {
+        call(self.0.as_ref()?).inspect_err(|error| warn!(%error, "the catalogue failed")).ok()?
     }
 }
 
-fn tolerate(outcome: sled::Result<Option<sled::IVec>>) -> Option<sled::IVec> {
-    outcome.inspect_err(|error| warn!(%error, "the catalogue failed")).ok().flatten()
+impl Catalogue for SledCatalogue {
+    fn get(&self, name: &str) -> Option<Vec<u8>> {
+        self.tolerate(|db| db.get(name)).map(|manifest| manifest.to_vec())
+    }
+
+    fn put(&self, name: &str, manifest: &[u8]) {
+        self.tolerate(|db| db.insert(name, manifest));
+    }
+
+    fn remove(&self, name: &str) {
+        self.tolerate(|db| db.remove(name));
+    }
 }

@@ -88,7 +88,7 @@ impl Store {
     ) -> Result<Arc<Slot>> {
         let mut index = self.index.lock();
         let bad = match index.find(key)? {
-            Some(slot) if slot.worth() != Worth::Bad => return Ok(slot),
+            Some(slot) if slot.worth() != Worth::Bad => return Ok(index.start(slot)),
             bad => bad,
         };
         let edition = bad.as_ref().map_or(0, |bad| bad.edition().saturating_add(1));
@@ -102,7 +102,7 @@ impl Store {
         roomiest.expect("a worker has at least one disk").clone()
     }
 
-    /// How many copies this boot has begun.
+    /// How many copies this boot has begun or been asked to take up again.
     pub fn copies_started(&self) -> u64 {
         self.index.lock().copies_started
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use humpyard_proto::block;
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
 use humpyard_proto::rpc::{self, CopyState, FetchRequest, SlotState, SlotTable};
-use humpyard_proto::{Error, ErrorKind, Recovery, Result, required};
+use humpyard_proto::{Error, ErrorKind, Generation, Recovery, Result, required};
 use humpyard_transport::{Address, Backoff, SLOW_CALL, within};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
@@ -73,6 +73,7 @@ impl Fetcher {
         let session = &self.slots.session;
         let mut table = self.table.clone();
         let (mut backoff, mut slow) = (None, SLOW_CALL);
+        let mut furthest_bytes = 0;
         loop {
             let slot = required(table.slots.get(id as usize), "slot")?.clone();
             let mut copies: Vec<&rpc::Copy> = slot.copies.iter().collect();
@@ -81,10 +82,14 @@ impl Fetcher {
                 (copy.state() == CopyState::Lost, session.suspects(&copy.address))
             });
             let mut failures = Vec::new();
+            let has_choice =
+                copies.iter().filter(|copy| copy.state() != CopyState::Lost).count() > 1;
             for copy in copies {
-                let patience = if slot.copies.len() > 1 { slow } else { Duration::MAX };
-                let started = Instant::now();
-                let fetched = self.fetch_copy(id, copy.address.parse()?, patience, output);
+                let sole_hope = !has_choice && copy.state() != CopyState::Lost;
+                let patience = if sole_hope { Duration::MAX } else { slow };
+                let (started, mut bytes) = (Instant::now(), 0);
+                let fetched =
+                    self.fetch_copy(id, copy.address.parse()?, patience, output, &mut bytes);
                 let Err(error) = fetched.await else { return Ok(()) };
                 if backoff.is_none() {
                     warn!(shuffle = %self.slots.spec.id, slot = id, %error, "cannot read a copy");
@@ -93,21 +98,27 @@ impl Fetcher {
                     session.suspect(&copy.address);
                     slow *= if started.elapsed() >= slow { 2 } else { 1 };
                 }
+                // The deadline is for a read that gets no further.
+                if bytes > furthest_bytes {
+                    (furthest_bytes, backoff) = (bytes, None);
+                }
                 failures.push(error);
             }
             let backoff = backoff.get_or_insert_with(|| Backoff::new(session.config.timeout));
             // The slot may have been copied elsewhere or declared lost, or a worker have moved.
-            let refreshed = self.slots.refreshed(&table).await?;
+            let refreshed = self.slots.refreshed(Generation(table.generation)).await?;
             let unsure = refreshed.is_none();
             table = refreshed.unwrap_or(table);
             let latest = required(table.slots.get(id as usize), "slot")?;
-            let hopeful = latest.state() != SlotState::Lost
-                && (unsure || failures.iter().any(|e| e.recovery() == Recovery::Retry));
+            let declared = latest.state() == SlotState::Lost;
+            let hopeful =
+                !declared && (unsure || failures.iter().any(|e| e.recovery() == Recovery::Retry));
             if latest.copies == slot.copies && !(hopeful && backoff.pause().await) {
                 let causes = failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; ");
+                let verdict = if declared { ", and the master has declared it lost" } else { "" };
                 return Err(Error::new(
                     ErrorKind::Lost,
-                    format!("no copy of slot {id} can be read ({causes})"),
+                    format!("no copy of slot {id} can be read ({causes}){verdict}"),
                 ));
             }
         }
@@ -119,6 +130,7 @@ impl Fetcher {
         worker: Address,
         patience: Duration,
         output: &Output,
+        fetched_bytes: &mut u64,
     ) -> Result<()> {
         let session = &self.slots.session;
         let mut cursor = None;
@@ -145,6 +157,7 @@ impl Fetcher {
                     .await
                     .and_then(|reply| block::verify(&reply.blocks).map(|_| reply))
                     .map_err(|error| error.blame(&worker))?;
+            *fetched_bytes += reply.blocks.len() as u64;
             if !reply.blocks.is_empty() {
                 pool::shrink(&mut permit, BUFFER_FACTOR * reply.blocks.len());
                 output.sender.send(Ok(Page { blocks: reply.blocks, _permit: permit })).await.ok();

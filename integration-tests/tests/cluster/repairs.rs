@@ -1,5 +1,6 @@
 //! A slot that loses a copy gets another, and a drained worker can go.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use humpyard_client::{Client, Config, ErrorKind};
@@ -129,4 +130,44 @@ async fn drain_that_would_fail_an_application_is_refused_and_one_can_be_cancelle
     holders.sort();
     assert_eq!(holders, [workers[0].clone(), workers[2].clone()]);
     until_drained(&cluster, &workers[1]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn copies_that_were_declared_lost_count_again_when_their_workers_return() {
+    let mut cluster = Cluster::with(2, |config| config.worker_grace = Duration::from_secs(2)).await;
+    let client = cluster.client().await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    shuffle.commit().await.unwrap();
+    for worker in cluster.workers() {
+        cluster.crash(&worker).await;
+    }
+    cluster.until_all(SlotState::Lost).await;
+    for worker in cluster.workers() {
+        cluster.restart(&worker).await;
+    }
+    cluster.until_all(SlotState::Committed).await;
+    assert_eq!(cluster.total("restored_bytes_total").await, 0);
+    Workload::SMALL.check(&shuffle, &outputs).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn worker_that_is_being_copied_to_says_that_it_holds_live_data() {
+    let cluster = Cluster::start(3).await;
+    let client = cluster.client().await;
+    Workload::SMALL.write(&client).await.0.commit().await.unwrap();
+    let holders = cluster.first_pair().await;
+    let target = cluster.workers().into_iter().find(|worker| !holders.contains(worker)).unwrap();
+    cluster.until_metric(&target, "holds_live_data", 0).await;
+
+    let set_hung = |hung| {
+        cluster.disk_faults(&target).iter().for_each(|d| d.hung.store(hung, Ordering::Relaxed))
+    };
+    set_hung(true);
+    cluster.set_draining(&holders[0], true).await.unwrap();
+    cluster.until_metric(&target, "copies", 1).await;
+    tokio::time::sleep(Duration::from_millis(1200)).await;
+    assert_eq!(cluster.metric(&target, "holds_live_data").await, 1);
+    assert_eq!(cluster.first_pair().await, holders, "the copy was not held up");
+    set_hung(false);
+    until_drained(&cluster, &holders[0]).await;
 }

@@ -32,6 +32,8 @@ pub struct Leader {
     replica: Arc<Replica>,
     /// Lock the cluster first.
     liveness: Mutex<Liveness>,
+    /// When a majority last agreed that this master leads.
+    confirmed_at: Mutex<Option<Instant>>,
     draining: tokio::sync::Mutex<()>,
     repairer: Arc<Repairer>,
     pub committer: Arc<Committer>,
@@ -47,8 +49,17 @@ impl Leader {
     ) -> Arc<Self> {
         let repairer = Repairer::new(replica.clone(), connections.clone(), tasks.clone());
         let committer = Committer::new(replica.clone(), connections, tasks);
-        let (liveness, draining) = Default::default();
-        Arc::new(Self { env, config, replica, liveness, draining, repairer, committer })
+        let (liveness, confirmed_at, draining) = Default::default();
+        Arc::new(Self {
+            env,
+            config,
+            replica,
+            liveness,
+            confirmed_at,
+            draining,
+            repairer,
+            committer,
+        })
     }
 
     /// Does, round after round, what nobody asks for. Never returns.
@@ -61,6 +72,7 @@ impl Leader {
                 info!("this master {}", if leading { "leads" } else { "no longer leads" });
             }
             let now = Instant::now();
+            *self.confirmed_at.lock() = leading.then_some(now);
             if std::mem::replace(&mut last_round, now) + STALL < now || !leading {
                 self.liveness.lock().restart_timers();
                 continue;

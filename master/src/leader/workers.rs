@@ -9,8 +9,8 @@ use humpyard_proto::{
 use humpyard_transport::Address;
 use tracing::{info, warn};
 
-use super::{Leader, check_label};
-use crate::state::{Cluster, Command, Health, Worker};
+use super::{Leader, ROUND, check_label};
+use crate::state::{Cluster, Command, Health, Outcome, Worker};
 
 impl Leader {
     pub async fn register_worker(
@@ -36,16 +36,23 @@ impl Leader {
 
         let (boot, tags) = (BootId(holder.boot), tags.into_iter().collect());
         let intact: BTreeSet<SlotKey> = request.intact.iter().map(SlotKey::from).collect();
-        let missing = self.replica.peek(|cluster| {
-            let missing = cluster.slots().filter(|(key, slot)| {
-                !intact.contains(key) && slot.live().any(|copy| copy.worker == id)
-            });
+        let (mut missing, mut found) = (Vec::new(), Vec::new());
+        self.replica.peek(|cluster| {
             // Within one boot, a slot that the worker does not list has only had no push yet.
             let restarted = cluster.workers.get(&id).is_some_and(|known| known.boot != boot);
-            missing.filter(|_| restarted).map(|(key, _)| key).collect()
+            for (key, slot) in cluster.slots().filter(|(_, slot)| !slot.is_hollow()) {
+                let Some(copy) = slot.copies.iter().find(|copy| copy.worker == id) else {
+                    continue;
+                };
+                match (copy.outcome == Some(Outcome::Lost), intact.contains(&key)) {
+                    (false, false) if restarted => missing.push(key),
+                    (true, true) => found.push(key),
+                    _ => {}
+                }
+            }
         });
         let worker = Worker { address, boot, health: Health::Alive, zone, tags, draining: false };
-        self.replica.write(Command::RegisterWorker { id, worker, missing }).await?;
+        self.replica.write(Command::RegisterWorker { id, worker, missing, found }).await?;
         info!(worker = %holder.address, %id, "worker registered");
         Ok(rpc::RegisterWorkerReply {
             cluster: identity.id.0,
@@ -56,7 +63,13 @@ impl Leader {
     pub async fn heartbeat(&self, request: rpc::HeartbeatRequest) -> Result<rpc::HeartbeatReply> {
         let holder = required(request.holder, "holder")?;
         let id = WorkerId(holder.worker);
+        // A leader that has lost its majority goes on believing, and must not keep the workers.
+        if self.confirmed_at.lock().is_none_or(|at| at.elapsed() > 2 * ROUND) {
+            self.replica.confirm_leadership().await?;
+        }
         self.replica.believe_leadership()?;
+        // Asked first, so that a copy is seen either under way or in the state.
+        let is_target = self.repairer.is_target(id);
         let (reply, keys) = self.replica.peek(|cluster| {
             let ours = cluster.identity.as_ref().is_some_and(|ours| ours.id.0 == request.cluster);
             let known = |w: &&Worker| ours && w.boot.0 == holder.boot && w.health == Health::Alive;
@@ -73,7 +86,7 @@ impl Leader {
             let mut slots =
                 generations.clone().filter_map(|g| cluster.shuffles.get(&g)).flat_map(|s| &s.slots);
             let reply = rpc::HeartbeatReply {
-                needed: slots.any(|slot| slot.live().any(|copy| copy.worker == id)),
+                needed: is_target || slots.any(|slot| slot.live().any(|copy| copy.worker == id)),
                 removed_generations: generations
                     .filter(|g| cluster.is_removed(*g))
                     .map(|g| g.0)
@@ -81,7 +94,10 @@ impl Leader {
                 draining: worker.draining,
             };
             let counted = |key: &SlotKey| {
-                cluster.slot(*key).is_some_and(|slot| slot.live().any(|copy| copy.worker == id))
+                // A sealed slot's pending copy is being asked already.
+                cluster.slot(*key).is_some_and(|slot| {
+                    slot.live().any(|c| c.worker == id && (c.outcome.is_some() || !slot.sealed))
+                })
             };
             let damaged: Vec<_> =
                 request.damaged.iter().map(SlotKey::from).filter(counted).collect();
@@ -89,7 +105,7 @@ impl Leader {
         })?;
         if !keys.is_empty() {
             warn!(worker = %holder.address, copies = keys.len(), "a worker has damaged copies");
-            self.replica.write(Command::LoseCopies { worker: id, keys }).await?;
+            self.replica.write(Command::DoubtCopies { worker: id, keys }).await?;
         }
         Ok(reply)
     }

@@ -36,10 +36,8 @@ pub fn checked_peers(own: &Address, peers: &[Address]) -> Result<Vec<Address>> {
         return Ok(vec![own.clone()]);
     }
     let distinct = BTreeSet::from_iter(peers.iter().cloned());
-    if distinct.len() != peers.len() || peers.len().is_multiple_of(2) {
-        return Err(Error::invalid(
-            "--peers must list an odd number of masters, each once; three survive the loss of one",
-        ));
+    if distinct.len() != peers.len() {
+        return Err(Error::invalid("--peers must list each master once"));
     }
     if !distinct.contains(own) {
         return Err(Error::invalid(format!(
@@ -83,6 +81,11 @@ impl Replica {
         }
         if self.address != self.peers[0] || answers.iter().any(|answer| answer.initialized) {
             return Ok(());
+        }
+        if self.peers.len().is_multiple_of(2) {
+            return Err(Error::invalid(
+                "a new cluster needs an odd number of --peers; three survive the loss of one",
+            ));
         }
         let members = answers
             .iter()

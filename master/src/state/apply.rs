@@ -8,15 +8,17 @@ impl Cluster {
     pub fn apply(&mut self, command: Command) {
         match command {
             Command::Found(identity) => _ = self.identity.get_or_insert(identity),
-            Command::RegisterWorker { id, worker, missing } => {
+            Command::RegisterWorker { id, worker, missing, found } => {
                 self.register_worker(id, worker);
-                self.lose_copies(id, missing);
+                self.overrule(id, missing, Some(Outcome::Lost));
+                self.overrule(id, found, None);
             }
             Command::Drain { id, draining } => {
                 self.workers.entry(id).and_modify(|worker| worker.draining = draining);
                 if draining {
                     self.seal_slots_on(id);
                 }
+                self.keys().into_iter().for_each(|key| self.drop_surplus(key));
             }
             Command::DemoteWorker { id, boot, health } => self.demote_worker(id, boot, health),
             Command::ForgetWorker(id) => {
@@ -57,13 +59,14 @@ impl Cluster {
                     self.replace(key, successors);
                 }
             }
-            Command::LoseCopies { worker, keys } => self.lose_copies(worker, keys),
+            Command::DoubtCopies { worker, keys } => self.overrule(worker, keys, None),
             Command::AddCopy { key, copy } => self.add_copy(key, copy),
             Command::RecordOutcome { key, worker, outcome } => {
                 let mut copies = self.slot_mut(key).into_iter().flat_map(|slot| &mut slot.copies);
                 if let Some(copy) = copies.find(|copy| copy.worker == worker) {
                     copy.outcome.get_or_insert(outcome);
                 }
+                self.drop_surplus(key);
             }
         }
     }
@@ -91,7 +94,7 @@ impl Cluster {
         }
         worker.health = health;
         if health == Health::Lost {
-            self.lose_copies(id, self.slots().map(|(key, _)| key).collect());
+            self.overrule(id, self.keys(), Some(Outcome::Lost));
         }
     }
 
@@ -101,13 +104,19 @@ impl Cluster {
         }
     }
 
-    fn lose_copies(&mut self, id: WorkerId, keys: Vec<SlotKey>) {
+    fn keys(&self) -> Vec<SlotKey> {
+        self.slots().map(|(key, _)| key).collect()
+    }
+
+    /// Seals the slots and replaces the outcomes of the worker's copies, unless they are empty.
+    fn overrule(&mut self, id: WorkerId, keys: Vec<SlotKey>, outcome: Option<Outcome>) {
         for key in keys {
             let Some(slot) = self.slot_mut(key) else { continue };
             let held = |copy: &&mut Copy| copy.worker == id && copy.outcome != Some(Outcome::Empty);
             if let Some(copy) = slot.copies.iter_mut().find(held) {
-                copy.outcome = Some(Outcome::Lost);
+                copy.outcome = outcome;
                 slot.sealed = true;
+                self.drop_surplus(key);
             }
         }
     }
@@ -117,9 +126,16 @@ impl Cluster {
         let Some(slot) = self.slot_mut(key).filter(|_| wanted) else { return };
         slot.copies.retain(|old| old.worker != copy.worker && old.outcome != Some(Outcome::Lost));
         slot.copies.push(copy);
-        let mut copies = slot.copies.clone();
-        if !self.is_short(key) {
-            copies.retain(|copy| !self.workers[&copy.worker].draining);
+        self.drop_surplus(key);
+    }
+
+    /// Lost copies, and those of draining workers, go once enough others are committed.
+    fn drop_surplus(&mut self, key: SlotKey) {
+        let Some((slot, app)) = self.slot(key).zip(self.owner(key)) else { return };
+        let stays = |copy: &&Copy| !self.workers[&copy.worker].draining;
+        let safe = slot.live().filter(stays).filter(|copy| copy.outcome.is_some());
+        if safe.count() >= app.copies as usize {
+            let copies = slot.live().filter(stays).cloned().collect();
             self.slot_mut(key).expect("it was just found").copies = copies;
         }
     }

@@ -10,7 +10,12 @@ pub fn worker(boot: u64, port: u16) -> Worker {
 }
 
 fn register(id: u64, boot: u64, port: u16) -> Command {
-    Command::RegisterWorker { id: WorkerId(id), worker: worker(boot, port), missing: Vec::new() }
+    Command::RegisterWorker {
+        id: WorkerId(id),
+        worker: worker(boot, port),
+        missing: Vec::new(),
+        found: Vec::new(),
+    }
 }
 
 fn copies(workers: [u64; 2]) -> Vec<Copy> {
@@ -126,6 +131,12 @@ fn drained_worker_gives_up_its_copy_only_for_a_new_one_and_takes_none() {
     assert!(cluster.is_short(FIRST) && cluster.slot(FIRST).unwrap().sealed);
     assert_eq!((outcomes(&cluster), cluster.slots().count()), (vec![None, None], 1));
     cluster.apply(add(3));
+    assert_eq!(outcomes(&cluster).len(), 3, "it is dropped while a copy that stays is pending");
+    cluster.apply(Command::RecordOutcome {
+        key: FIRST,
+        worker: WorkerId(2),
+        outcome: Outcome::Whole { bytes: 7 },
+    });
     let holders = cluster.slot(FIRST).unwrap().copies.iter().map(|copy| copy.worker.0);
     assert!(holders.eq([2, 3]) && !cluster.is_short(FIRST));
 }
@@ -136,4 +147,16 @@ fn copy_made_before_its_worker_restarted_is_not_counted() {
     let cluster =
         cluster_after([lose(1, 1), register(3, 2, 3), Command::AddCopy { key: FIRST, copy }]);
     assert_eq!(outcomes(&cluster), [Some(Outcome::Lost), None]);
+}
+
+#[test]
+fn drain_ends_when_another_is_cancelled_and_its_copy_stays() {
+    let outcome = Outcome::Whole { bytes: 7 };
+    let drain = |id, draining| Command::Drain { id: WorkerId(id), draining };
+    let commit = |id| Command::RecordOutcome { key: FIRST, worker: WorkerId(id), outcome };
+    let copy = Copy { worker: WorkerId(3), boot: BootId(1), outcome: Some(outcome) };
+    let add = Command::AddCopy { key: FIRST, copy };
+    let cluster =
+        cluster_after([drain(1, true), drain(2, true), commit(1), commit(2), add, drain(2, false)]);
+    assert!(cluster.slot(FIRST).unwrap().copies.iter().map(|copy| copy.worker.0).eq([2, 3]));
 }

@@ -31,8 +31,10 @@ struct Frame {
 
 enum Phase {
     Open,
-    /// Being filled from another worker's copy. Until that ends it is no copy to anybody.
+    /// Being filled from another worker's copy. It is no copy to anybody yet.
     Copying,
+    /// Filled, and still no copy until it is committed.
+    Copied,
     Sealed,
     Committed,
     /// Committed, and a read has found a fault. Its sound parts are still served.
@@ -141,11 +143,15 @@ impl Slot {
     }
 
     pub fn worth(&self) -> Worth {
-        match self.state.lock().phase {
+        self.worth_of(&self.state.lock())
+    }
+
+    fn worth_of(&self, state: &State) -> Worth {
+        match state.phase {
             _ if self.volume.condition() == Condition::Dead => Worth::Bad,
             Phase::Open | Phase::Sealed => Worth::Growing,
             Phase::Committed => Worth::Committed,
-            Phase::Copying => Worth::Unfinished,
+            Phase::Copying | Phase::Copied => Worth::Unfinished,
             Phase::Damaged | Phase::Gone(_) => Worth::Bad,
         }
     }
@@ -223,5 +229,9 @@ impl Slot {
 impl Phase {
     fn takes_frames(&self) -> bool {
         matches!(self, Self::Open | Self::Copying)
+    }
+
+    fn is_committing(&self) -> bool {
+        matches!(self, Self::Sealed | Self::Copied)
     }
 }

@@ -48,7 +48,7 @@ impl Slot {
     fn check_readable(&self, state: &State) -> Result<()> {
         match &state.phase {
             Phase::Gone(cause) => Err(cause.clone()),
-            Phase::Copying => {
+            Phase::Copying | Phase::Copied => {
                 Err(Error::new(ErrorKind::Lost, format!("its copy of {} is unfinished", self.key)))
             }
             _ => Ok(()),

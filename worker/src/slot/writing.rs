@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use humpyard_proto::rpc::{CommitCopyReply, CopyState};
 use humpyard_proto::{Error, ErrorKind, Result};
@@ -19,7 +20,7 @@ impl Slot {
     pub fn finish_copy(self: &Arc<Self>) -> Result<()> {
         let mut state = self.state.lock();
         self.check(&state, &Phase::Copying)?;
-        self.seal(&mut state);
+        self.seal(&mut state, Phase::Copied);
         Ok(())
     }
 
@@ -29,7 +30,18 @@ impl Slot {
             return Ok(());
         }
         let slot = self.clone();
-        self.volume.run(Lane::Flush, move || slot.change_file(Self::write_runs)).await
+        self.volume.run(Lane::Flush, move || slot.write_buffered()).await
+    }
+
+    /// Gives up waiting once another flusher has done the work, since the lock may then pass to a
+    /// long sync.
+    fn write_buffered(&self) -> Result<()> {
+        while self.buffered_bytes() > 0 {
+            if let Some(mut files) = self.writing.try_lock_for(Duration::from_millis(10)) {
+                return self.change_file(&mut files, Self::write_runs);
+            }
+        }
+        Ok(())
     }
 
     fn write_runs(&self) -> io::Result<()> {
@@ -70,36 +82,37 @@ impl Slot {
     pub async fn commit(self: &Arc<Self>) -> CommitCopyReply {
         loop {
             let changed = self.phase_changed.notified();
-            let (state, bytes) = match (self.worth(), self.accepted_bytes()) {
-                (Worth::Bad, _) => (CopyState::Lost, 0),
-                (Worth::Committed, 0) => (CopyState::Empty, 0),
-                (Worth::Committed, bytes) => (CopyState::Whole, bytes),
-                (Worth::Growing | Worth::Unfinished, _) => {
-                    self.start_commit();
-                    changed.await;
-                    continue;
-                }
-            };
-            return CommitCopyReply { state: state.into(), bytes };
+            if let Some((state, bytes)) = self.seal_or_conclude() {
+                return CommitCopyReply { state: state.into(), bytes };
+            }
+            changed.await;
         }
     }
 
-    fn start_commit(self: &Arc<Self>) {
+    fn seal_or_conclude(self: &Arc<Self>) -> Option<(CopyState, u64)> {
         let mut state = self.state.lock();
         if matches!(state.phase, Phase::Open) {
-            self.seal(&mut state);
+            self.seal(&mut state, Phase::Sealed);
+        }
+        match (self.worth_of(&state), state.accepted_bytes) {
+            (Worth::Bad, _) => Some((CopyState::Lost, 0)),
+            (Worth::Committed, 0) => Some((CopyState::Empty, 0)),
+            (Worth::Committed, bytes) => Some((CopyState::Whole, bytes)),
+            (Worth::Growing | Worth::Unfinished, _) => None,
         }
     }
 
     /// From here the disk's threads see the commit through, however often it is asked for and
     /// whether or not anybody waits. A step that fails ends the copy.
-    fn seal(self: &Arc<Self>, state: &mut State) {
-        self.set_phase(state, Phase::Sealed);
+    fn seal(self: &Arc<Self>, state: &mut State, phase: Phase) {
+        self.set_phase(state, phase);
         let slot = self.clone();
         drop(self.volume.run(Lane::Flush, move || {
-            slot.change_file(Self::write_runs)?;
+            slot.write_buffered()?;
             let volume = slot.volume.clone();
-            drop(volume.run(Lane::Sync, move || slot.change_file(Self::finish_file)));
+            drop(volume.run(Lane::Sync, move || {
+                slot.change_file(&mut slot.writing.lock(), Self::finish_file)
+            }));
             Ok(())
         }));
     }
@@ -107,7 +120,7 @@ impl Slot {
     fn finish_file(&self) -> io::Result<()> {
         let (file, runs) = {
             let state = self.state.lock();
-            if !matches!(state.phase, Phase::Sealed) {
+            if !state.phase.is_committing() {
                 return Ok(());
             }
             assert_eq!(state.buffered_bytes, 0, "a sealed slot is flushed before it is synced");
@@ -125,15 +138,14 @@ impl Slot {
         }
         let mut state = self.state.lock();
         state.file = None;
-        if matches!(state.phase, Phase::Sealed) {
+        if state.phase.is_committing() {
             self.set_phase(&mut state, Phase::Committed);
         }
         Ok(())
     }
 
-    /// Runs one change at a time. A failed one may have lost frames, so it ends the copy.
-    fn change_file(&self, change: fn(&Self) -> io::Result<()>) -> Result<()> {
-        let mut files = self.writing.lock();
+    /// A change that fails may have lost frames, so it ends the copy.
+    fn change_file(&self, files: &mut Files, change: fn(&Self) -> io::Result<()>) -> Result<()> {
         if let Phase::Gone(cause) = &self.state.lock().phase {
             return Err(cause.clone());
         }
@@ -142,7 +154,7 @@ impl Slot {
             error!(slot = %self.key, %error, "a copy is lost");
             self.volume.write_failed();
             self.end(error.clone());
-            self.delete_files(&mut files);
+            self.delete_files(files);
             error
         })
     }

@@ -49,7 +49,7 @@ fn commands() -> Vec<Command> {
     let slots = vec![slot(0..4, 0)];
     vec![
         Command::Found(Identity { id: ClusterId(10), grant_key: GrantKey(vec![1, 2, 255]) }),
-        Command::RegisterWorker { id, worker, missing: vec![key] },
+        Command::RegisterWorker { id, worker, missing: vec![key], found: Vec::new() },
         Command::RegisterApp(run, app),
         Command::CreateShuffle(Shuffle { run, id: ShuffleId(5), maps: 6, partitions: 4, slots }),
         Command::Replace { key, successor: slot(0..4, 1) },
@@ -60,7 +60,7 @@ fn commands() -> Vec<Command> {
         Command::RecordOutcome { key, worker: id, outcome: Outcome::Empty },
         Command::RecordOutcome { key, worker: id, outcome: Outcome::Lost },
         Command::AddCopy { key, copy: copy(Some(Outcome::Whole { bytes: 4096 })) },
-        Command::LoseCopies { worker: id, keys: vec![key] },
+        Command::DoubtCopies { worker: id, keys: vec![key] },
         Command::Drain { id, draining: true },
         Command::DemoteWorker { id, boot, health: Health::Lost },
         Command::RemoveShuffle(generation),
