@@ -29,11 +29,17 @@ def cluster(request, spark, tmp_path):
         spark.start({"spark.master": "local"})
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Spark has row checksums from 4.1 on, so there is no such case for earlier versions."""
-
     def exists(item):
+        """Spark has row checksums from 4.1 on, so there is no such case for earlier versions."""
         needs_checksums = item.get_closest_marker("checksums")
         return not (needs_checksums and item.callspec.params["version"].startswith(("3.", "4.0.")))
 
     items[:] = filter(exists, items)
+    # An older Spark has its smoke tests in `make test`, and the others in `make test-long`.
+    for item in items:
+        version = item.callspec.params.get("version") if hasattr(item, "callspec") else None
+        has_a_target = any(map(item.get_closest_marker, ["smoke", "queries", "suites"]))
+        if version in SPARK_VERSIONS[:-1] and not has_a_target:
+            item.add_marker(pytest.mark.long)

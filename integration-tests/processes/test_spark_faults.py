@@ -1,6 +1,7 @@
 """With two copies, no fault of a server fails a Spark task or runs a stage again."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from harness.queries import digest
 from harness.spark import running_driver
 
 SETTINGS = STATIC_PLANS | NO_CLEANUP | {"spark.humpyard.memory": "32m"}
+LEASE_SECONDS = 5
 
 
 def scripted(spark, maps, readers):
@@ -39,7 +41,9 @@ def expected(spark, tmp_path_factory):
 
 @pytest.fixture
 def cluster(spark, expected, tmp_path):
-    with running_cluster(tmp_path, masters=3, workers=3) as cluster:
+    with running_cluster(
+        tmp_path, masters=3, workers=3, master_options=["--lease", f"{LEASE_SECONDS}s"]
+    ) as cluster:
         spark.start(through(cluster, SETTINGS))
         yield cluster
         spark.start({"spark.master": "local"})
@@ -49,12 +53,15 @@ def cluster(spark, expected, tmp_path):
 @pytest.mark.parametrize("stage", ["push", "read"])
 def test_worker_dies_or_hangs(spark, cluster, expected, tmp_path, stage, fault):
     maps, readers = Script(tmp_path, "maps"), Script(tmp_path, "readers")
-    held = (maps if stage == "push" else readers).order("0-0-0", "hold")
+    # With both cores held, the stage's other tasks have yet to start.
+    held = (maps if stage == "push" else readers).order("0-0-0", "hold").order("1-0-0", "hold")
     job = in_background(spark, record, scripted, maps, readers)
     held.wait_for("0-0-0")
+    held.wait_for("1-0-0")
     slot = cluster.json("slots")[-1]
     getattr(cluster.at(slot["primary"]), fault)()
     held.release("0-0-0")
+    held.release("1-0-0")
     job.result().check_against(expected)
     assert cluster.at(slot["peer"]).metric("humpyard_worker_fetched_bytes_total") > 0
     if stage == "push":
@@ -62,7 +69,7 @@ def test_worker_dies_or_hangs(spark, cluster, expected, tmp_path, stage, fault):
         assert slot["primary"] not in (successor["primary"], successor["peer"])
 
 
-def test_pushes_go_on_with_no_master_and_a_commit_outlives_its_worker(
+def test_pushes_and_leases_outlive_every_master_and_a_commit_its_worker(
     spark, cluster, expected, tmp_path
 ):
     maps, readers = Script(tmp_path, "maps"), Script(tmp_path, "readers")
@@ -84,6 +91,7 @@ def test_pushes_go_on_with_no_master_and_a_commit_outlives_its_worker(
     peer = cluster.at(slot["peer"])
     wait_until(lambda: cluster.total("pushed_bytes_total") > 1_200_000 * 96, "all is pushed")
     peer.freeze()
+    time.sleep(LEASE_SECONDS)
     for master in cluster.masters:
         master.start()
     job.result().check_against(expected)

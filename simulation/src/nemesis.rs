@@ -35,6 +35,8 @@ enum Fault {
     CutReplies,
     SlowLink,
     DiskHangs,
+    /// It hangs until its worker has given up on it.
+    DiskDies,
     DiskSlows,
     DiskFills,
     Drain,
@@ -134,6 +136,8 @@ impl Nemesis {
             }
             Regime::Unbounded => *dice.pick(DESTROYING),
         };
+        // It is rare because it makes a seed several times as long.
+        let fault = if fault == DiskFails && dice.one_in(4) { DiskDies } else { fault };
         let allowed = match fault {
             // A second could take the majority for good.
             Wipe if of_master => {
@@ -148,6 +152,7 @@ impl Nemesis {
         match fault {
             Vanish | Secede => length += world.worker_grace(),
             DiskHangs => length *= 2,
+            DiskDies => length += Duration::from_secs(65),
             _ => {}
         }
         if allowed && self.make(sim, fault, server, length) {
@@ -181,6 +186,7 @@ impl Nemesis {
         if matches!(fault, CutLink | CutReplies | SlowLink) {
             others.retain(|_| dice.one_in(2));
         }
+        server.vanished.update(|vanished| vanished || fault == Vanish);
         if fault == Secede {
             others.retain(|other| world.masters.iter().any(|master| master.address.host == *other));
         }
@@ -218,7 +224,7 @@ impl Nemesis {
             DiskFails => on_a_disk(&|f| f.failing_after = Some(dice.within(0..30)), |f| {
                 f.failing_after = None
             }),
-            DiskHangs => on_a_disk(&|f| f.hung = true, |f| f.hung = false),
+            DiskHangs | DiskDies => on_a_disk(&|f| f.hung = true, |f| f.hung = false),
             DiskSlows => on_a_disk(&|f| f.slow = true, |f| f.slow = false),
             DiskFills => on_a_disk(&|f| f.full = true, |f| f.full = false),
             Drain => order(Order::Drain(server.address.clone())),

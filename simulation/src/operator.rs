@@ -12,7 +12,7 @@ use humpyard_transport::{Address, Connections, Masters};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::world::{APPLICATIONS, Order, POLL_INTERVAL, Phase, World, now};
+use crate::world::{APPLICATIONS, Order, POLL_INTERVAL, Phase, Regime, Server, World, now};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A drain cannot end while the other workers have no room, so the operator gives up.
@@ -32,6 +32,14 @@ async fn watch(world: &World, masters: &Masters) -> turmoil::Result {
     loop {
         let (asked, request) = (now(), DescribeRequest { shuffles: true });
         let report = masters.call(PATIENCE, request, async |mut m, q| m.describe(q).await).await?;
+        let lost = report.workers.iter().filter(|worker| worker.state() == WorkerState::Lost);
+        for holder in lost.flat_map(|worker| &worker.holder) {
+            let is_running =
+                |server: &Rc<Server>| server.boot.get() == holder.boot && !server.vanished.get();
+            if world.regime != Regime::Unbounded && world.workers.iter().any(is_running) {
+                return Err(format!("{} is declared lost while it runs", holder.address).into());
+            }
+        }
         world.report.replace((asked, Rc::new(report)));
         sleep(2 * POLL_INTERVAL).await;
     }

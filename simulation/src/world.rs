@@ -56,6 +56,8 @@ pub struct Server {
     pub disks: Vec<Arc<SimulatedDisk>>,
     /// Until then its host refuses connections.
     pub down_until: Cell<Duration>,
+    /// A fault has silenced it for longer than its grace.
+    pub vanished: Cell<bool>,
     pub terminate: RefCell<CancellationToken>,
     pub running_master: RefCell<Weak<Master>>,
     /// A running worker's boot id.
@@ -87,6 +89,7 @@ impl World {
                 interface: Interface::default(),
                 store: SimulatedStore::new(dice.clone()),
                 down_until: Cell::default(),
+                vanished: Cell::default(),
                 terminate: RefCell::default(),
                 running_master: RefCell::default(),
                 boot: Cell::default(),

@@ -24,6 +24,7 @@ fn seeds_keep_every_promise_and_reach_every_kind_of_recovery() {
         "a slot has a new copy",
         "cannot make a copy",
         "a disk is stalled and takes no data",
+        "a disk is dead and takes no data",
         "a disk is failing and takes no data",
         "a disk is full and takes no data",
         "this master has caught up from a snapshot",

@@ -96,3 +96,21 @@ async fn hung_disk_holds_up_neither_the_other_disk_nor_the_job() {
     cluster.until_all(SlotState::Committed).await;
     cluster.until_metric(&primary, "memory_used_bytes", 0).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commit_that_outlasts_its_caller_is_finished_all_the_same() {
+    let cluster = Cluster::start(2).await;
+    let config = Config { timeout: Duration::from_secs(1), ..cluster.config() };
+    let client = Client::connect(config, "impatient").await.unwrap();
+    let (shuffle, _) = Workload::SMALL.write(&client).await;
+    let [primary, _] = cluster.first_pair().await;
+    // A flush and a sync then take longer than a worker waits before it answers "pending".
+    cluster
+        .disk_faults(&primary)
+        .iter()
+        .for_each(|disk| disk.delay_ms.store(2800, Ordering::Relaxed));
+    let error = shuffle.commit().await.unwrap_err().to_string();
+    assert!(error.contains(&format!("no commit from worker {primary}")), "{error}");
+    cluster.until_all(SlotState::Committed).await;
+    assert_eq!(cluster.total("restored_bytes_total").await, 0);
+}

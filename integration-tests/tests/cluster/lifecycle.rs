@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use humpyard_client::ErrorKind;
+use humpyard_client::{Client, ErrorKind};
 use humpyard_integration_tests::{Cluster, Workload, eventually, read_all};
 use humpyard_proto::rpc::{SlotState, WorkerState};
 
@@ -114,4 +114,17 @@ async fn reader_commits_the_slots_that_it_reads() {
         (cluster.slots().await[0].state() == SlotState::Committed).then_some(())
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn applications_with_one_label_share_nothing() {
+    let cluster = Cluster::start(2).await;
+    let connect = async || Client::connect(cluster.config(), "../same id").await.unwrap();
+    let (first, second) = (connect().await, connect().await);
+    let other = Workload { record_bytes: 4..9, ..Workload::SMALL };
+    let (_, outputs) = Workload::SMALL.write(&first).await;
+    let (shuffle, own) = other.write(&second).await;
+    assert_eq!(read_all(&shuffle, 0..10, &outputs).await.unwrap_err().kind(), ErrorKind::Removed);
+    first.close().await.unwrap();
+    other.check(&shuffle, &own).await;
 }

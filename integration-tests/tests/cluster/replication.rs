@@ -329,3 +329,22 @@ async fn writers_and_readers_go_on_when_either_holder_dies_between_maps() {
         Workload::SMALL.check(&shuffle, &outputs).await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_executors_that_meet_a_dead_worker_at_once_make_one_successor() {
+    let mut cluster = Cluster::start(3).await;
+    let driver = cluster.client().await;
+    let workload = Workload { records_per_map: 20, ..Workload::SMALL };
+    let executors: Vec<_> = (0..100).map(|_| cluster.client_of(&driver)).collect();
+    let handles: Vec<_> = executors.iter().map(|e| e.register(workload.spec()).unwrap()).collect();
+    let write_all = async |first_map| {
+        let maps = (first_map..).zip(&handles).map(|(map, handle)| workload.write_map(handle, map));
+        join_all(maps).await.into_iter().map(Result::unwrap).collect::<Vec<_>>()
+    };
+    let before = write_all(0).await;
+    let [primary, _] = cluster.first_pair().await;
+    cluster.crash(&primary).await;
+    let outputs = [before, write_all(100).await].concat();
+    assert_eq!(cluster.slots().await.len(), 2);
+    workload.check(&handles[0], &outputs).await;
+}
