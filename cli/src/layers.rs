@@ -84,7 +84,10 @@ fn from_variables(root: &Command, command: &Command) -> Result<Layer> {
         // Only near misses are refused: Kubernetes sets HUMPYARD_PORT and the like by itself.
         let anothers =
             root.get_subcommands().flat_map(options).any(|(long, _)| variable(long) == name);
-        if !anothers && ours.iter().any(|known| strsim::damerau_levenshtein(known, &name) <= 2) {
+        // Two letters turn a short name into another word, such as HUMPYARD_ZONE into HUMPYARD_HOME.
+        let slips = if name.len() > PREFIX.len() + 4 { 2 } else { 1 };
+        if !anothers && ours.iter().any(|known| strsim::damerau_levenshtein(known, &name) <= slips)
+        {
             bail!(Error::unknown_setting(&name, &ours));
         }
     }

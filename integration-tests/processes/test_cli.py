@@ -157,6 +157,7 @@ def test_option_beats_variable_and_variable_beats_file(tmp_path):
             "HUMPYARD_MEMORY": "96MiB",
             "HUMPYARD_LISTEN": unused,
             "HUMPYARD_ADVERTISE": advertised,
+            "HUMPYARD_HOME": "/opt/humpyard",
             "HUMPYARD_PORT": "tcp://127.0.0.1:7450",
         }
         with subprocess.Popen(

@@ -89,11 +89,13 @@ def test_worker_starts_without_a_disk_whose_identity_is_damaged(tmp_path):
         assert [row["id"] for row in cluster.json("workers")] == [before["id"]]
 
 
-def on_a_terminal(command):
+def on_a_terminal(cluster, *command):
     """What the command draws on standard error, and prints on standard output."""
     ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"}
-    printed = subprocess.check_output(command, stderr=theirs, env=environment, timeout=60)
+    environment = {"TERM": "xterm", "HUMPYARD_MASTERS": cluster.addresses}
+    printed = subprocess.check_output(
+        [BINARY, *command], stderr=theirs, env=environment, timeout=60
+    )
     os.set_blocking(ours, False)
     return os.read(ours, 1 << 16).decode(), printed.decode()
 
@@ -112,8 +114,7 @@ def test_drained_workers_can_go_with_no_map_run_again(tmp_path):
         ]
         wait_until(lambda: set(needed()) == set(holders), "only the holders have live data")
 
-        drain = [BINARY, "workers", "drain", holders[0].address, "--masters", cluster.addresses]
-        drawn, printed = on_a_terminal(drain)
+        drawn, printed = on_a_terminal(cluster, "workers", "drain", holders[0].address)
         assert "░" in drawn and "slots left: 1" in drawn and "safe to remove" in printed
         drained = json.loads(cluster.show("workers", "drain", holders[1].address, "--json"))
         assert drained == {"address": holders[1].address, "state": "drained"}

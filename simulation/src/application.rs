@@ -17,8 +17,9 @@ use crate::audit;
 use crate::world::{POLL_INTERVAL, Phase, Regime, World, now};
 
 const TASKS: usize = 3;
-/// Longer than a disk rests after a failure.
-const MENDING_TIME: Duration = Duration::from_secs(120);
+/// Longer than faults can keep one of only two workers out of use: a disk may hang for over a
+/// minute, and then rest for another.
+const PATIENCE: Duration = Duration::from_secs(200);
 
 struct Written {
     workload: Workload,
@@ -32,6 +33,7 @@ pub async fn run(world: Rc<World>) -> turmoil::Result {
     let config = Config {
         copies: if one_copy { 1 } else { 2 },
         tasks: TASKS as u32,
+        timeout: PATIENCE,
         env: world.env(Default::default()),
         ..Config::new(world.master_addresses())
     };
@@ -56,7 +58,7 @@ pub async fn run(world: Rc<World>) -> turmoil::Result {
         commit(written).await?;
     }
     let mended = world.next_report(|report| is_mended(report, &driver));
-    timeout(MENDING_TIME, mended).await.map_err(|_| "a slot stays short of copies")?;
+    timeout(PATIENCE, mended).await.map_err(|_| "a slot stays short of copies")?;
     world.settled_applications.update(|count| count + 1);
     world.until(Phase::Reckoning).await;
     let reads = kept.iter().map(|w| read(&world, w, 0..w.workload.partitions, 0..w.winners.len()));

@@ -14,6 +14,8 @@ use crate::dice::Dice;
 
 #[derive(Default)]
 pub struct Faults {
+    /// Counts the processes that have used the disk. A job ends with its own.
+    pub process: u64,
     pub hung: bool,
     pub slow: bool,
     pub full: bool,
@@ -133,16 +135,17 @@ impl Disk for SimulatedDisk {
         &self.path
     }
 
-    /// A crash drops the host's tasks, and with them the jobs that have not run.
     fn execute(&self, _: Lane, job: Job) {
-        let faults = self.faults.clone();
+        let (faults, process) = (self.faults.clone(), self.faults.lock().process);
         let delay = self.dice.millis(if faults.lock().slow { 500..3000 } else { 0..30 });
         tokio::spawn(async move {
             sleep(delay).await;
             while faults.lock().hung {
                 sleep(Duration::from_millis(100)).await;
             }
-            job();
+            if faults.lock().process == process {
+                job();
+            }
         });
     }
 

@@ -27,6 +27,7 @@ async fn supervise(world: Rc<World>, server: Rc<Server>) -> turmoil::Result {
     server.interface.close_orphans();
     loop {
         server.boot.set(0);
+        server.disks.iter().for_each(|disk| disk.faults.lock().process += 1);
         sleep(server.down_until.get().saturating_sub(now())).await;
         let terminate = CancellationToken::new();
         server.terminate.replace(terminate.clone());
