@@ -102,7 +102,8 @@ class Server:
 
     def is_ready(self) -> bool:
         if self.process.poll() is not None:
-            raise RuntimeError(f"{self.address} has exited:\n{self.log.read_text()}")
+            status, log = self.process.returncode, self.log.read_text()
+            raise RuntimeError(f"{self.address} has exited with status {status}:\n{log}")
         try:
             return bool(self.get("/readyz"))
         except OSError:
