@@ -13,7 +13,8 @@ final class NativeClient {
   private long handle;
 
   private NativeClient(Settings s, String label, long run) {
-    handle = Native.connect(s.masters, s.copies, s.tag, s.tasks, s.memoryBytes, s.timeoutMs, label, run);
+    handle =
+        Native.connect(s.masters, s.copies, s.tag, s.tasks, s.memoryBytes, s.timeoutMs, label, run);
     runId = Native.runId(handle);
   }
 
