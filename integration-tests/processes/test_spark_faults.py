@@ -58,14 +58,15 @@ def test_worker_dies_or_hangs(spark, cluster, expected, tmp_path, stage, fault):
     job = in_background(spark, record, scripted, maps, readers)
     held.wait_for("0-0-0")
     held.wait_for("1-0-0")
-    slot = cluster.json("slots")[-1]
+    # The readers are also the maps of the digest's own shuffle, which comes later in the list.
+    slot = cluster.json("slots")[0]
     getattr(cluster.at(slot["primary"]), fault)()
     held.release("0-0-0")
     held.release("1-0-0")
     job.result().check_against(expected)
     assert cluster.at(slot["peer"]).metric("humpyard_worker_fetched_bytes_total") > 0
     if stage == "push":
-        successor = cluster.json("slots")[-1]
+        successor = [s for s in cluster.json("slots") if s["shuffle"] == slot["shuffle"]][-1]
         assert slot["primary"] not in (successor["primary"], successor["peer"])
 
 
