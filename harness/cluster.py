@@ -40,6 +40,15 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
 
+def peak_resident_bytes(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+
+
+def reset_peak_resident_bytes(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a server runs. The launcher is a prefix of its command, and must exec the rest."""
@@ -110,8 +119,7 @@ class Server:
             return False
 
     def peak_resident_bytes(self) -> int:
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+        return peak_resident_bytes(self.process.pid)
 
     def metric(self, name: str) -> float:
         samples = (line.rsplit(" ", 1) for line in self.get("/metrics").splitlines())

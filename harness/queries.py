@@ -1,5 +1,6 @@
 """What runs inside a driver for more than one of the tests, the demo and the benchmark."""
 
+from collections import Counter
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,46 @@ def digest_frame(frame: DataFrame, by_partition: bool = True) -> DataFrame:
 
 def digest(frame: DataFrame, by_partition: bool = True) -> tuple[int, ...]:
     return tuple(digest_frame(frame, by_partition).collect()[0])
+
+
+def query(spark: SparkSession, database: str, data: Path, text: str) -> DataFrame:
+    """SQL over the Parquet files in `data`, which the first call makes the tables of `database`."""
+    if not spark.catalog.databaseExists(database):
+        spark.sql(f"create database {database}")
+        for file in data.glob("*.parquet"):
+            spark.catalog.createTable(f"{database}.{file.stem}", str(file), "parquet")
+    spark.catalog.setCurrentDatabase(database)
+    return spark.sql(text)
+
+
+def answer(spark: SparkSession, database: str, data: Path, text: str) -> Counter[tuple[Any, ...]]:
+    """The rows in any order. Sums of doubles depend on the order of their terms, so are rounded."""
+    return Counter(
+        tuple(f"{value:.9g}" if isinstance(value, float) else value for value in row)
+        for row in query(spark, database, data, text).collect()
+    )
+
+
+def partition_specs(node: Any) -> set[str]:
+    """The kinds of shuffle read in a final plan, without those that only feed a broadcast."""
+    name = node.getClass().getSimpleName()
+    if name == "AdaptiveSparkPlanExec":
+        return partition_specs(node.executedPlan())
+    if name == "BroadcastQueryStageExec":
+        return set()
+    if name.endswith("QueryStageExec"):
+        return partition_specs(node.plan())
+    found = set()
+    if name == "AQEShuffleReadExec":
+        specs = node.partitionSpecs()
+        found = {specs.apply(n).getClass().getSimpleName() for n in range(specs.size())}
+    children = node.children()
+    return found.union(*(partition_specs(children.apply(n)) for n in range(children.size())))
+
+
+def process_id(spark: SparkSession) -> int:
+    jvm: Any = spark._jvm
+    return int(jvm.ProcessHandle.current().pid())
 
 
 def shipping_priority(spark: SparkSession, data: Path) -> list[tuple[Any, ...]]:

@@ -105,20 +105,29 @@ def process_group(
 
 @contextmanager
 def running_driver(
-    version: str, folder: Path, memory: str = "2g", jvm_options: str = ""
+    version: str,
+    folder: Path,
+    memory: str = "2g",
+    jvm_options: str = "",
+    jars: Sequence[Path] = (),
+    properties: str = "",
 ) -> Iterator[Driver]:
-    """A driver with no session yet. It and its executors write only under `folder`."""
+    """A driver with no session yet. It and its executors write only under `folder`.
+
+    `properties` is text for `spark-defaults.conf`. The settings made here override it.
+    """
     environment = spark_environment(version, folder)
+    classes = os.pathsep.join([CLASSES, *map(str, jars)])
     defaults = {
         "spark.driver.memory": memory,
         "spark.driver.extraJavaOptions": jvm_options,
-        "spark.driver.extraClassPath": CLASSES,
-        "spark.executor.extraClassPath": CLASSES,
+        "spark.driver.extraClassPath": classes,
+        "spark.executor.extraClassPath": classes,
         "spark.local.dir": folder / "local",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
-    lines = [f"{name} {value}\n" for name, value in defaults.items()]
+    lines = [f"{properties}\n", *(f"{name} {value}\n" for name, value in defaults.items() if value)]
     Path(environment["SPARK_HOME"], "conf", "spark-defaults.conf").write_text("".join(lines))
     ours, theirs = Pipe()
     command = [sys.executable, "-m", "harness.driver_main", str(theirs.fileno())]

@@ -6,27 +6,12 @@ from scenes import NO_CLEANUP, built_in_then_humpyard
 
 from harness.cluster import wait_until
 from harness.history import tasks
-from harness.queries import digest_frame
+from harness.queries import digest_frame, partition_specs
 
 BROADCASTS = {"spark.sql.autoBroadcastJoinThreshold": "10m"}
 # Sizes are scaled down to the data. No feature is switched on or off.
 SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "256k"}
 SMALL_SKEW = {"spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "512k"}
-
-
-def partition_specs(node):
-    """The kinds of shuffle read in a final plan."""
-    name = node.getClass().getSimpleName()
-    if name == "AdaptiveSparkPlanExec":
-        return partition_specs(node.executedPlan())
-    if name.endswith("QueryStageExec"):
-        return partition_specs(node.plan())
-    found = set()
-    if name == "AQEShuffleReadExec":
-        specs = node.partitionSpecs()
-        found = {specs.apply(n).getClass().getSimpleName() for n in range(specs.size())}
-    children = node.children()
-    return found.union(*(partition_specs(children.apply(n)) for n in range(children.size())))
 
 
 def join(spark, maps, key):

@@ -27,7 +27,7 @@ from scenes import (
 from bench.jobs import collect_garbage
 from harness.cluster import wait_until
 from harness.history import tasks
-from harness.queries import digest
+from harness.queries import digest, process_id
 from harness.spark import running_driver
 
 
@@ -120,10 +120,6 @@ def test_crashed_drivers_data_goes_when_its_lease_ends(version, cluster, tmp_pat
         assert cluster.json("apps")
         wait_until(lambda: cluster.total("copies") == 0, "its data is deleted")
         assert cluster.json("apps") == []
-
-
-def process_id(spark):
-    return spark._jvm.ProcessHandle.current().pid()
 
 
 def humpyard_threads(pid):
