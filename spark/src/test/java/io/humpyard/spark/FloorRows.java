@@ -26,11 +26,11 @@ final class FloorRows {
   private static final int LINK = -1;
   private static final int LINK_BYTES = LENGTH_BYTES + 8;
 
-  /** Chains start at different offsets, or their ends would compete for the same cache sets. */
-  private static final int START_OFFSETS = 64;
+  /** A page and a cache line. Chains start this far apart, so their ends use other cache sets. */
+  private static final long STAGGER_BYTES = 4096 + 64;
 
-  private static final int CACHE_LINE_BYTES = 64;
-  private static final int MAX_ROW_BYTES = CHUNK_BYTES / 2;
+  private static final int MAX_START = CHUNK_BYTES * 3 / 4;
+  private static final int MAX_ROW_BYTES = CHUNK_BYTES - MAX_START - LENGTH_BYTES - LINK_BYTES;
 
   private final FloorChunks chunks;
   private final int partitions;
@@ -89,7 +89,7 @@ final class FloorRows {
       long chunk = chunks.take();
       taken.add(chunk);
       if (ends[partition] == 0) {
-        starts[partition] = chunk + partition % START_OFFSETS * CACHE_LINE_BYTES;
+        starts[partition] = chunk + partition * STAGGER_BYTES % MAX_START;
         return starts[partition];
       }
       Platform.putInt(null, ends[partition], LINK);
