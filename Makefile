@@ -64,7 +64,7 @@ test-versions: dist $(VENV)/ready $(SMOKE_VERSIONS:%=$(CACHE)/spark-%)
 	HARNESS_SPARK_VERSIONS='$(SMOKE_VERSIONS)' $(PYTHON) -m pytest -m smoke $(ARGS)
 
 # ARGS=--help lists the options.
-bench: dist $(VENV)/ready $(SPARKS)
+bench: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 	@$(PYTHON) -m bench.run $(ARGS)
 
 bench-faults: dist $(VENV)/ready $(SPARKS)

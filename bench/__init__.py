@@ -1,1 +1,1 @@
-"""Whole Spark jobs, timed with the built-in shuffle and with Humpyard."""
+"""Whole Spark jobs, timed with Humpyard and with other shuffles."""

@@ -1,6 +1,7 @@
 """Times one long Spark job with no fault, and with a server that fails halfway through."""
 
 import argparse
+import os
 import signal
 import statistics
 import tempfile
@@ -12,9 +13,10 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from bench.run import SETTINGS, settle
+from bench.jobs import STATIC_PLANS
+from bench.sides import SETTINGS, remove_shuffles
 from harness.cluster import Cluster, Server, running_cluster, wait_until
-from harness.history import LISTENER, Record, record
+from harness.history import Record, record
 from harness.paths import SPARK_VERSIONS
 from harness.queries import digest
 from harness.spark import Driver, humpyard_settings, running_driver
@@ -88,7 +90,9 @@ def make_whole(driver: Driver, cluster: Cluster) -> None:
 
     cluster.wait_until_ready()
     wait_until(is_whole, "every worker is alive")
-    settle(driver, cluster)
+    driver.run(remove_shuffles)
+    wait_until(lambda: cluster.total("copies") == 0, "the shuffles are removed")
+    os.sync()
 
 
 def measure(
@@ -146,7 +150,7 @@ def main() -> None:
         running_cluster(Path(folder), masters=3, workers=4) as cluster,
         running_driver(options.spark, Path(folder, "spark"), "4g") as driver,
     ):
-        driver.start(SETTINGS | LISTENER | humpyard_settings(cluster.addresses))
+        driver.start(SETTINGS | STATIC_PLANS | humpyard_settings(cluster.addresses))
         times = measure(driver, cluster, faults, options.rounds, rows)
     print(f"\nSpark {options.spark}: {SHUFFLES} shuffles of {rows:,} rows\n")
     print_table(times)

@@ -1,91 +1,147 @@
-"""Times Spark jobs with the built-in shuffle and with Humpyard, alternating the two."""
+"""Times Spark jobs with Humpyard and with other shuffles, which take turns."""
 
 import argparse
-import os
 import signal
-import statistics
 import sys
 import tempfile
-import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from bench import jobs
+from bench import catalog, chart, results, tables
+from bench.catalog import Group
+from bench.measure import measure
+from bench.results import BUILT_IN, PEER, SIDES, Measurement
+from bench.sides import Peer, Side, WrongRun, running_side, takes
 from harness import tpc
-from harness.cluster import Cluster, running_cluster, wait_until
 from harness.paths import SPARK_VERSIONS
-from harness.spark import Driver, humpyard_settings, running_driver
-
-SETTINGS = {"spark.master": "local[2]", "spark.sql.adaptive.enabled": "false"}
-LINEITEM_SCALE = 2
+from harness.spark import SparkError
 
 
-def settle(driver: Driver, cluster: Cluster) -> None:
-    """Removes the last run's shuffle, so that none of its work falls into the next run's time."""
-
-    def is_clean() -> bool:
-        driver.run(jobs.collect_garbage)
-        time.sleep(0.3)
-        return not driver.shuffle_files() and cluster.total("copies") == 0
-
-    wait_until(is_clean, "the shuffle is removed")
-    os.sync()
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
 
 
-def compare(job: jobs.Job, sides: list[Driver], cluster: Cluster, rounds: int) -> str:
-    """One row of the table. `sides` is the built-in shuffle and then Humpyard."""
-    data = tpc.data("tpch", LINEITEM_SCALE, "lineitem") if job.reads_lineitem else Path()
-    digests, stored_bytes = [], []
-    for driver in sides:
-        before = cluster.total("replicated_bytes_total")
-        digests.append(driver.run(jobs.digest, job, data))
-        stored_bytes.append(cluster.total("replicated_bytes_total") - before)
-        settle(driver, cluster)
-    if digests[0] != digests[1] or stored_bytes[1] == 0:
-        sys.exit(f"{job.name}: digests {digests} with {stored_bytes[1]} bytes replicated")
+def existing(text: str) -> Path:
+    if not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text} does not exist")
+    return Path(text)
 
-    times: list[list[float]] = [[], []]
-    for _ in range(1 + rounds):
-        for driver, taken in zip(sides, times, strict=True):
-            taken.append(driver.run(jobs.seconds, job, data))
-            settle(driver, cluster)
-    timed = [taken[1:] for taken in times]
-    medians = [statistics.median(taken) for taken in timed]
-    cells = [f"{m:.2f} ({min(t):.2f}-{max(t):.2f})" for m, t in zip(medians, timed, strict=True)]
-    ratio = medians[0] / medians[1]
-    return (
-        f"| {job.name} | {cells[0]} | {cells[1]} | {ratio:.2f}x | {stored_bytes[1] / 2**20:.1f} |"
+
+def output(text: str) -> Path:
+    existing(str(Path(text).parent))
+    return Path(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = catalog.names()
+    add = parser.add_argument_group("what runs; by default, everything").add_argument
+    add("--spark", nargs="+", choices=SPARK_VERSIONS, default=SPARK_VERSIONS)
+    add("--sides", nargs="+", choices=SIDES, help="the built-in always runs once, for its result")
+    add("--jobs", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
+    add("--queries", nargs="+", default=[], metavar="QUERY", help="as in q3 q14a")
+    add = parser.add_argument_group("how much").add_argument
+    add("--rounds", type=int, choices=range(1, 100), default=5, metavar="N", help="default 5")
+    add(
+        "--scale",
+        nargs="+",
+        type=positive,
+        default=[1],
+        metavar="FACTOR",
+        help="multiplies the data of all but the queries; several add a table of time and memory",
     )
+    add("--tpch-scale", type=positive, default=5, metavar="SCALE", help="default 5")
+    add("--tpcds-scale", type=positive, default=1, metavar="SCALE", help="default 1")
+    add = parser.add_argument_group("another shuffle manager, whose servers you start").add_argument
+    add("--peer-jar", type=existing, metavar="JAR")
+    add("--peer-properties", type=existing, metavar="FILE", help="as in spark-defaults.conf")
+    add(
+        "--peer-data",
+        nargs="+",
+        type=existing,
+        default=[],
+        metavar="FOLDER",
+        help="where its servers keep data; the next run waits until they have removed it",
+    )
+    add = parser.add_argument_group("results").add_argument
+    add("--json", type=output, metavar="FILE", help="saves every timed run, after each job")
+    add("--chart", type=output, metavar="FILE", help="draws an SVG")
+    add("--load", nargs="+", type=existing, metavar="FILE", help="reports saved runs; runs nothing")
+    return parser
 
 
-def bench(version: str, chosen: list[jobs.Job], rounds: int, folder: Path) -> None:
-    with (
-        running_cluster(folder, masters=1, workers=3) as cluster,
-        running_driver(version, folder / "built-in", "4g") as built_in,
-        running_driver(version, folder / "humpyard", "4g") as humpyard,
-    ):
-        built_in.start(SETTINGS)
-        humpyard.start(SETTINGS | humpyard_settings(cluster.addresses))
-        print(f"\nSpark {version}: median seconds of {rounds} runs (fastest-slowest)\n")
-        print("| Job | Built-in | Humpyard | Speed-up | MiB per copy |")
-        print("|---|--:|--:|--:|--:|")
-        for job in chosen:
-            print(compare(job, [built_in, humpyard], cluster, rounds), flush=True)
+def parse_options() -> argparse.Namespace:
+    parser = make_parser()
+    options = parser.parse_args()
+    if bool(options.peer_jar) != bool(options.peer_properties):
+        parser.error("--peer-jar and --peer-properties go together")
+    options.peer = options.peer_jar and Peer(
+        options.peer_jar, options.peer_properties, options.peer_data
+    )
+    options.sides = options.sides or [side for side in SIDES if side != PEER or options.peer]
+    if PEER in options.sides and not options.peer:
+        parser.error("the side peer needs --peer-jar and --peer-properties")
+    query_scales: dict[tpc.Benchmark, float] = {
+        "tpch": options.tpch_scale,
+        "tpcds": options.tpcds_scale,
+    }
+    options.groups = catalog.choose(options.jobs, options.scale, options.queries, query_scales)
+    chosen = {job.name for group in options.groups for job in group.jobs}
+    if unknown := sorted(set(options.queries) - chosen):
+        parser.error(f"the chosen jobs have no query {', '.join(unknown)}")
+    return options
+
+
+def bench(version: str, options: argparse.Namespace, done: list[Measurement]) -> None:
+    """Prints a table for each group, and adds its measurements to `done`."""
+
+    def measurements(group: Group, built_in: Side, timed: Sequence[Side]) -> Iterator[Measurement]:
+        for job in group.jobs:
+            try:
+                runs = measure(job, built_in, timed, options.rounds)
+            except (WrongRun, SparkError) as error:
+                sys.exit(f"{group.name}, {job.name}, Spark {version}: {error}")
+            done.append(Measurement(version, group.name, group.scale, job.name, runs))
+            if options.json:
+                results.save(done, options.json)
+            yield done[-1]
+
+    jobs = [job for group in options.groups for job in group.jobs]
+    names = [n for n in SIDES if n in options.sides and any(takes(n, job) for job in jobs)]
+    fixed_heap = len(options.scale) > 1
+    with tempfile.TemporaryDirectory(prefix="humpyard-bench-") as folder, ExitStack() as stack:
+        sides = {
+            name: stack.enter_context(
+                running_side(name, version, Path(folder, name), options.peer, fixed_heap)
+            )
+            for name in dict.fromkeys([BUILT_IN, *names])
+        }
+        for group in options.groups:
+            if timed := [sides[name] for name in names if takes(name, group.jobs[0])]:
+                tables.print_group(measurements(group, sides[BUILT_IN], timed))
 
 
 def main() -> None:
-    names = [job.name for job in jobs.JOBS]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spark", nargs="+", choices=SPARK_VERSIONS, default=SPARK_VERSIONS)
-    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
-    options = parser.parse_args()
-    chosen = [job for job in jobs.JOBS if job.name in options.jobs]
-    if any(job.reads_lineitem for job in chosen):
-        tpc.data("tpch", LINEITEM_SCALE, "lineitem")
+    options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for version in options.spark:
-        with tempfile.TemporaryDirectory(prefix="humpyard-bench-") as folder:
-            bench(version, chosen, options.rounds, Path(folder))
+    done: list[Measurement] = []
+    if options.load:
+        done = results.load(options.load)
+        tables.print_saved(done)
+    else:
+        for group in options.groups:
+            for job in group.jobs:
+                job.generate()
+        for version in options.spark:
+            bench(version, options, done)
+    tables.print_growth(done)
+    if options.json:
+        results.save(done, options.json)
+    if options.chart:
+        chart.draw(done, options.chart)
 
 
 if __name__ == "__main__":

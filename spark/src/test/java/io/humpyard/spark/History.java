@@ -39,6 +39,8 @@ public final class History extends SparkListener {
           .put("finished_ms", info.finishTime())
           .put("spilled", metrics.diskBytesSpilled())
           .put("written", metrics.shuffleWriteMetrics().bytesWritten())
+          .put("write_ns", metrics.shuffleWriteMetrics().writeTime())
+          .put("fetch_wait_ms", metrics.shuffleReadMetrics().fetchWaitTime())
           .put("read", metrics.shuffleReadMetrics().totalBytesRead());
     }
   }
