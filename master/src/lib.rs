@@ -87,15 +87,19 @@ impl Master {
         let tasks = Tasks::default();
         let leader = Leader::new(env, config, replica.clone(), connections, tasks.clone());
 
+        let metrics = metrics::Metrics::new(replica.clone());
         let grpc = Routes::new(
-            MasterServer::new(service::Service(leader.clone()))
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
+            MasterServer::new(service::Service {
+                leader: leader.clone(),
+                metrics: metrics.clone(),
+            })
+            .max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(
             RaftServer::from_arc(replica.clone())
                 .max_decoding_message_size(MAX_CONTROL_MESSAGE_BYTES),
         );
-        port.serve(&tasks, grpc, Arc::new(metrics::Metrics(replica.clone())));
+        port.serve(&tasks, grpc, metrics);
         tasks.spawn(replica.clone().join_cluster());
         tasks.spawn_vital(replica.clone().finish_changes());
         tasks.spawn_vital(replica.clone().failure());

@@ -1,4 +1,4 @@
-//! The master's readiness and Prometheus metrics, read from its state at each scrape.
+//! The master's readiness and Prometheus metrics. Gauges are read from its state at each scrape.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,16 +6,31 @@ use std::sync::Arc;
 use humpyard_proto::rpc::{SlotState, WorkerState};
 use humpyard_serving::{Probe, registered};
 use prometheus::proto::MetricFamily;
-use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
 use crate::raft::Replica;
 use crate::report::{slot_state, worker_state};
 
-pub struct Metrics(pub Arc<Replica>);
+pub struct Metrics {
+    replica: Arc<Replica>,
+    calls: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new(replica: Arc<Replica>) -> Arc<Self> {
+        let calls = Opts::new("calls_total", "Calls answered or refused, by name.");
+        let calls = IntCounterVec::new(calls, &["call"]).expect("metric names are valid");
+        Arc::new(Self { replica, calls })
+    }
+
+    pub fn count(&self, call: &str) {
+        self.calls.with_label_values(&[call]).inc();
+    }
+}
 
 impl Probe for Metrics {
     fn ready(&self) -> Result<(), &'static str> {
-        self.0.leader().map(drop).ok_or("this master knows no leader")
+        self.replica.leader().map(drop).ok_or("this master knows no leader")
     }
 
     fn metrics(&self) -> Vec<MetricFamily> {
@@ -26,11 +41,17 @@ impl Probe for Metrics {
         };
         let by_state =
             |name, help| registered(&registry, IntGaugeVec::new(Opts::new(name, help), &["state"]));
-        let (term, applied) = self.0.progress();
-        gauge("is_leader", "1 on the leader.", self.0.believe_leadership().is_ok().into());
+        let (term, applied) = self.replica.progress();
+        gauge("is_leader", "1 on the leader.", self.replica.believe_leadership().is_ok().into());
         gauge("raft_term", "The current Raft term.", term);
         gauge("raft_applied_index", "The last log entry applied.", applied);
-        self.0.peek(|cluster| {
+        gauge(
+            "snapshot_bytes",
+            "The size of the last snapshot that this process saved.",
+            self.replica.snapshot_bytes(),
+        );
+        registered(&registry, Ok(self.calls.clone()));
+        self.replica.peek(|cluster| {
             gauge("apps", "Applications that hold a lease.", cluster.apps.len() as u64);
             gauge("shuffles", "Shuffles that have slots.", cluster.shuffles.len() as u64);
             let needed: HashSet<_> =

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -35,12 +36,14 @@ pub struct Machine {
     records: Records,
     /// Keeps a snapshot that is being built from overwriting a newer one that was installed.
     saving: Arc<Mutex<()>>,
+    snapshot_bytes: Arc<AtomicU64>,
 }
 
 impl Machine {
     pub fn open(records: Records) -> io::Result<Self> {
         let applied = records.get(SNAPSHOT)?.unwrap_or_default();
-        Ok(Self { applied: Arc::new(RwLock::new(applied)), records, saving: Arc::default() })
+        let (saving, snapshot_bytes) = Default::default();
+        Ok(Self { applied: Arc::new(RwLock::new(applied)), records, saving, snapshot_bytes })
     }
 
     pub fn peek<T>(&self, look: impl FnOnce(&Cluster) -> T) -> T {
@@ -53,8 +56,14 @@ impl Machine {
         (meta.last_log_id.map_or(0, |id| id.index), json)
     }
 
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.snapshot_bytes.load(Ordering::Relaxed)
+    }
+
     async fn save(&self, snapshot: &Applied) -> io::Result<()> {
-        self.records.0.write(vec![Change::put(SNAPSHOT, snapshot)?], true).await
+        let json = serde_json::to_vec(snapshot)?;
+        self.snapshot_bytes.store(json.len() as u64, Ordering::Relaxed);
+        self.records.0.write(vec![Change::Put(SNAPSHOT.into(), json)], true).await
     }
 }
 

@@ -159,6 +159,10 @@ impl Replica {
         self.machine.state()
     }
 
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.machine.snapshot_bytes()
+    }
+
     /// Waits until Raft has stopped, which it does after a storage error.
     pub async fn failure(self: Arc<Self>) -> Error {
         let mut metrics = self.raft.metrics();
