@@ -1,4 +1,4 @@
-//! Every command and setting.
+//! Every command, and the settings of the servers and admin commands.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,6 +6,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use humpyard_transport::Address;
+
+use crate::bench::BenchArgs;
 
 const MASTER: &str = "127.0.0.1:7450";
 const LAYERS: &str = "Each option is also a variable and a key of the --config file: --data-dir is \
@@ -52,6 +54,8 @@ pub enum Command {
     Shuffles(AdminArgs),
     /// List the slots: which workers hold which partitions
     Slots(AdminArgs),
+    /// Write, commit and read one shuffle, check it, and report the speed
+    Bench(BenchArgs),
 }
 
 #[derive(Subcommand)]

@@ -3,10 +3,12 @@
 mod admin;
 mod allocator;
 mod args;
+mod bench;
 mod layers;
 mod operate;
 mod output;
 mod servers;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -47,5 +49,6 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Apps(args) => admin::list(args, admin::apps, false).await,
         Command::Shuffles(args) => admin::list(args, admin::shuffles, true).await,
         Command::Slots(args) => admin::list(args, admin::slots, true).await,
+        Command::Bench(args) => bench::run(args).await,
     }
 }

@@ -20,9 +20,7 @@ impl Rows {
         let Some(first) = objects().next() else { return format!("No {}.", self.name) };
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
-        table.set_header(
-            first.keys().map(|key| key.trim_end_matches("_bytes").replace('_', " ").to_uppercase()),
-        );
+        table.set_header(first.keys().map(|key| heading(key)));
         table.add_rows(
             objects()
                 .map(|row| row.iter().map(|(key, value)| cell(key, value)).collect::<Vec<_>>()),
@@ -32,11 +30,21 @@ impl Rows {
     }
 }
 
+fn heading(key: &str) -> String {
+    let key = key.trim_end_matches("_bytes").replace("_per_", "/");
+    key.replace('_', " ").to_uppercase()
+}
+
 fn cell(key: &str, value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::Number(bytes) if key.ends_with("bytes") => {
             ByteSize(bytes.as_u64().unwrap_or(0)).to_string()
+        }
+        Value::Number(number) if number.is_f64() => {
+            let number = number.as_f64().unwrap_or(0.0);
+            let decimals = [1.0, 10.0, 100.0].iter().filter(|bound| number < **bound).count();
+            format!("{number:.decimals$}")
         }
         // An application chooses its label, and must not be able to drive the operator's terminal.
         Value::String(text) => text

@@ -10,14 +10,14 @@ use humpyard_master::{Master, RocksStore};
 use humpyard_proto::Error;
 use humpyard_transport::{Address, Connections, Env, Masters};
 use humpyard_worker::{LocalDisk, Worker};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
+use tracing::{debug, info};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, WorkerArgs};
-use crate::{admin, allocator, output};
+use crate::{admin, allocator, output, signals};
 
 pub async fn master(args: MasterArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
@@ -141,15 +141,20 @@ fn prepare(level: LogLevel) -> Result<impl Future<Output = ()>> {
         .with_ansi(std::io::stderr().is_terminal());
     tracing_subscriber::registry().with(lines.with_target(false)).with(filter).init();
 
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    allow_many_files();
+    let stop = signals::stop()?;
     Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        stop.await;
         info!("stopping");
     })
+}
+
+/// Each connection is an open file, and a large cluster has more than the usual soft limit of 1,024.
+fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
 }
 
 async fn until(stop: impl Future<Output = ()>, failure: impl Future<Output = Error>) -> Result<()> {

@@ -1,7 +1,8 @@
-"""The `humpyard` command: settings, start-up errors, probes and admin output."""
+"""The `humpyard` command: settings, start-up errors, probes, admin output and `bench`."""
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import urllib.error
@@ -179,3 +180,86 @@ def test_option_beats_variable_and_variable_beats_file(tmp_path):
 def test_servers_listen_on_loopback_by_default(role):
     help_text = subprocess.check_output([BINARY, role, "--help"], text=True)
     assert "[default: 127.0.0.1:" in help_text.split("--listen")[1].split("--")[0]
+
+
+def test_server_raises_its_limit_on_open_files(tmp_path):
+    (address,) = free_addresses(1)
+    launcher = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh"]
+    master = Server("master", address, tmp_path / "master", [], launcher)
+    try:
+        wait_until(master.is_ready, "the master is ready")
+        soft, hard = resource.prlimit(master.process.pid, resource.RLIMIT_NOFILE)
+        assert soft == hard > 256
+    finally:
+        master.stop()
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("bench"), masters=1, workers=2) as cluster:
+        yield cluster
+
+
+def bench(cluster, options):
+    report = json.loads(cluster.show("bench", "--json", *options.split()))
+    assert cluster.json("apps") == []
+    return report
+
+
+@pytest.mark.parametrize(
+    ("options", "written", "read", "reads"),
+    [
+        ("--size 4MB", 4_000_000, 4_000_000, 200),
+        ("--size 1MB --partitions 1000000 --maps 3 --partition-ranges 7", 10**6, 10**6, 7),
+        ("--size 250B --maps 9 --partitions 5 --map-ranges 2 --copies 1", 200, 200, 10),
+        ("--size 4MiB --record-size 64KiB --tasks 5 --codec none", 4 << 20, 4 << 20, 200),
+        ("--size 4MB --partitions 10 --map-ranges 4 --read-every 4", 4_000_000, 10**6, 10),
+    ],
+)
+def test_bench_reads_what_it_wrote_and_leaves_nothing(servers, options, written, read, reads):
+    report = bench(servers, options)
+    assert list(report) == ["allocate", "write", "commit", "read"]
+    assert (report["write"]["bytes"], report["read"]["bytes"]) == (written, read)
+    assert report["read"]["tasks"] == reads
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+def test_bench_data_compresses_only_if_it_is_text(servers, codec):
+    options = f"--size 4MB --maps 2 --partitions 8 --codec {codec} --data"
+    assert bench(servers, f"{options} random")["write"]["stored_bytes"] > 4_000_000
+    assert bench(servers, f"{options} text")["write"]["stored_bytes"] < 3_000_000
+
+
+def test_bench_prints_a_table_and_the_master_counts_its_calls(servers):
+    assert "Read and checked 1.0 MiB" in servers.show("bench", "--size=1MiB", "--record-size=1KiB")
+    assert servers.masters[0].metric('humpyard_master_calls_total{call="allocate_slots"}') >= 1
+
+
+@pytest.mark.parametrize("option", ["--size=8GiB", "--pause"])
+def test_interrupted_bench_removes_its_application(servers, option):
+    command = [BINARY, "bench", "--masters", servers.addresses, option]
+    environment, pipe = clean_environment() | {"HUMPYARD_SIZE": "1MiB"}, subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdin=pipe, stderr=pipe, text=True) as running:
+        try:
+            if option == "--pause":
+                assert "Press Enter" in running.stderr.readline()
+            wait_until(lambda: servers.json("shuffles"), "it has a shuffle")
+            running.send_signal(signal.SIGINT)
+            assert running.wait(30) == 1 and running.stderr.read() == "error: interrupted\n"
+        finally:
+            running.kill()
+    assert servers.json("apps") == []
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--size 10", "give it a unit"),
+        ("--record-size 1MiB", "must be from 8 B to 64.0 KiB"),
+        ("--map-ranges 33", "only 32 maps"),
+        ("--partition-ranges 201", "only 200 partitions"),
+        ("--client-memory 1MiB", "the client's memory limit is 1.0 MiB"),
+    ],
+)
+def test_bench_names_the_option_that_cannot_work(servers, options, cause):
+    assert cause in failure("bench", "--masters", servers.addresses, *options.split())
