@@ -28,7 +28,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
-.PHONY: examples simulate bench bench-faults chaos dist format rust-setup env clean
+.PHONY: examples simulate bench bench-faults bench-client bench-masters chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@$(PYTHON) scripts/demo.py
@@ -69,6 +69,12 @@ bench: dist $(VENV)/ready $(SPARKS)
 
 bench-faults: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m bench.faults $(ARGS)
+
+bench-client: dist $(VENV)/ready
+	@$(PYTHON) -m bench.client $(ARGS)
+
+bench-masters: dist $(VENV)/ready
+	@$(PYTHON) -m bench.masters $(ARGS)
 
 chaos: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m chaos $(ARGS)

@@ -1,0 +1,44 @@
+"""What the benchmarks without Spark share: their options, measurements and tables."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from harness.cluster import Server
+from harness.paths import ROOT
+
+PROGRAMS = ROOT / "target" / "release"
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def cpu_seconds(pid: int) -> float:
+    """In user mode and in the kernel."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def samples(server: Server) -> dict[str, float]:
+    """Every metric, from one scrape."""
+    lines = (line for line in server.get("/metrics").splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+
+
+def number(value: float) -> str:
+    """With at least three significant digits, or as many as three decimals give."""
+    if value == int(value):
+        return f"{int(value):,}"
+    return f"{value:,.{sum(value < bound for bound in (1, 10, 100))}f}"
+
+
+def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n{title}\n")
+    for row in [heads, ["---", *["--:"] * (len(heads) - 1)], *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)
