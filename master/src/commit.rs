@@ -69,11 +69,7 @@ impl Committer {
     }
 
     pub fn resume_all(self: &Arc<Self>) {
-        let unfinished: Vec<SlotKey> = self.replica.peek(|cluster| {
-            let slots =
-                cluster.slots().filter(|(_, slot)| slot.sealed && slot.pending().next().is_some());
-            slots.map(|(key, _)| key).collect()
-        });
+        let unfinished = self.replica.peek(|cluster| cluster.index().committing.clone());
         unfinished.into_iter().for_each(|key| self.resume(key));
     }
 

@@ -1,6 +1,5 @@
 //! The master's readiness and Prometheus metrics. Gauges are read from its state at each scrape.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use humpyard_proto::rpc::{SlotState, WorkerState};
@@ -54,19 +53,16 @@ impl Probe for Metrics {
         self.replica.peek(|cluster| {
             gauge("apps", "Applications that hold a lease.", cluster.apps.len() as u64);
             gauge("shuffles", "Shuffles that have slots.", cluster.shuffles.len() as u64);
-            let needed: HashSet<_> =
-                cluster.slots().flat_map(|(_, slot)| slot.live()).map(|copy| copy.worker).collect();
             let workers = by_state("workers", "Workers by state.");
             for state in (0..).map_while(|number| WorkerState::try_from(number).ok()) {
-                let matching = cluster
-                    .workers
-                    .iter()
-                    .filter(|(id, w)| worker_state(w, needed.contains(id)) == state);
+                let matching =
+                    cluster.workers.keys().filter(|id| worker_state(cluster, **id) == state);
                 workers.with_label_values(&[state.label()]).set(matching.count() as i64);
             }
             let slots = by_state("slots", "Slots by state.");
+            let states: Vec<_> = cluster.slots().map(|(_, slot)| slot_state(slot)).collect();
             for state in (0..).map_while(|number| SlotState::try_from(number).ok()) {
-                let matching = cluster.slots().filter(|(_, slot)| slot_state(slot) == state);
+                let matching = states.iter().filter(|other| **other == state);
                 slots.with_label_values(&[state.label()]).set(matching.count() as i64);
             }
         });

@@ -1,6 +1,5 @@
 //! How many slots a shuffle starts with, and which workers hold them.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use humpyard_proto::rpc::WorkerLoad;
@@ -33,12 +32,6 @@ pub struct Placement<'a> {
 impl<'a> Placement<'a> {
     /// `random` breaks ties. A worker that has reported no load to this leader counts as idle.
     pub fn new(cluster: &'a Cluster, liveness: &Liveness, random: u64) -> Self {
-        let mut open_copies: HashMap<WorkerId, u32> = HashMap::new();
-        let mut open_primaries: HashMap<WorkerId, u32> = HashMap::new();
-        for (_, slot) in cluster.slots().filter(|(_, slot)| !slot.sealed) {
-            slot.copies.iter().for_each(|copy| *open_copies.entry(copy.worker).or_default() += 1);
-            *open_primaries.entry(slot.copies[0].worker).or_default() += 1;
-        }
         let most_free = liveness.loads.values().map(|load| load.disk_free_bytes).max().unwrap_or(0);
         let share = |part: u64, whole: u64| (part as f64 + 1.0) / (whole as f64 + 1.0);
         let cost = |load: &WorkerLoad| {
@@ -47,12 +40,13 @@ impl<'a> Placement<'a> {
         };
         let serving = cluster.workers.iter().filter(|(_, worker)| worker.takes_slots());
         let mut candidates: Vec<_> = serving
-            .map(|(id, worker)| Candidate {
+            .map(|(id, worker)| (id, worker, cluster.index().holdings(*id)))
+            .map(|(id, worker, holdings)| Candidate {
                 id: *id,
                 worker,
                 trouble: liveness.trouble(*id),
-                open_copies: open_copies.get(id).copied().unwrap_or(0),
-                open_primaries: open_primaries.get(id).copied().unwrap_or(0),
+                open_copies: holdings.open,
+                open_primaries: holdings.open_primaries,
                 cost_per_copy: liveness.loads.get(id).map_or(1.0, cost),
             })
             .collect();

@@ -60,9 +60,9 @@ impl Repairer {
         random: u64,
     ) {
         let mut running = self.running.lock();
-        let waiting =
-            |(key, _): &(SlotKey, &Slot)| !running.contains_key(key) && cluster.is_short(*key);
-        let mut short: Vec<_> = cluster.slots().filter(waiting).collect();
+        let waiting = cluster.index().short.iter().filter(|key| !running.contains_key(key));
+        let mut short: Vec<_> =
+            waiting.filter_map(|key| Some((*key, cluster.slot(*key)?))).collect();
         let turn = random.checked_rem(short.len() as u64).unwrap_or(0);
         short.rotate_left(turn as usize);
         short.sort_by_key(|(_, slot)| slot.live().count());

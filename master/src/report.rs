@@ -6,7 +6,7 @@ use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
 use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
 
 use crate::liveness::Liveness;
-use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot, Worker};
+use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot};
 
 /// A grant to the workers of `copies`.
 pub fn grant(
@@ -47,12 +47,8 @@ pub fn granted_table(
 }
 
 pub fn lost_slots(cluster: &Cluster, run: RunId) -> Result<Vec<rpc::SlotName>> {
-    let lost = cluster.app(run)?.shuffles.values().flat_map(|generation| {
-        let slots = (0..).zip(&cluster.shuffles[generation].slots);
-        let lost = slots.filter(|(_, slot)| slot.is_lost());
-        lost.map(|(slot, _)| rpc::SlotName { generation: generation.0, slot })
-    });
-    Ok(lost.collect())
+    let generations = cluster.app(run)?.shuffles.values();
+    Ok(generations.flat_map(|g| cluster.index().lost_in(*g)).map(Into::into).collect())
 }
 
 fn table(
@@ -103,9 +99,10 @@ pub fn slot_state(slot: &Slot) -> SlotState {
     }
 }
 
-pub fn worker_state(worker: &Worker, is_needed: bool) -> WorkerState {
+pub fn worker_state(cluster: &Cluster, id: WorkerId) -> WorkerState {
+    let worker = &cluster.workers[&id];
     match worker.health {
-        Health::Alive if worker.draining && is_needed => WorkerState::Draining,
+        Health::Alive if worker.draining && cluster.needs(id) => WorkerState::Draining,
         Health::Alive if worker.draining => WorkerState::Drained,
         Health::Alive => WorkerState::Alive,
         Health::Unavailable => WorkerState::Unavailable,
@@ -124,16 +121,13 @@ pub fn slot_bytes(key: SlotKey, slot: &Slot, growing: &BTreeMap<SlotKey, rpc::Sl
 
 /// The workers, applications and shuffles of a [`rpc::ClusterReport`].
 pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> rpc::ClusterReport {
-    let mut slots: HashMap<WorkerId, (u32, u64)> = HashMap::new();
+    let mut live_bytes: HashMap<WorkerId, u64> = HashMap::new();
     let mut bytes: HashMap<RunId, u64> = HashMap::new();
     for (key, slot) in cluster.slots() {
         let run = cluster.shuffles[&key.generation].run;
         let size = slot_bytes(key, slot, &liveness.growing);
         *bytes.entry(run).or_default() += size;
-        for copy in slot.live() {
-            let (count, total) = slots.entry(copy.worker).or_default();
-            (*count, *total) = (*count + 1, *total + size);
-        }
+        slot.live().for_each(|copy| *live_bytes.entry(copy.worker).or_default() += size);
     }
     let workers = cluster.workers.iter().map(|(id, worker)| rpc::WorkerReport {
         holder: Some(rpc::Holder {
@@ -141,10 +135,10 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
             boot: worker.boot.0,
             address: worker.address.to_string(),
         }),
-        state: worker_state(worker, slots.contains_key(id)).into(),
+        state: worker_state(cluster, *id).into(),
         load: liveness.loads.get(id).copied(),
-        slots: slots.get(id).map_or(0, |(count, _)| *count),
-        live_bytes: slots.get(id).map_or(0, |(_, bytes)| *bytes),
+        slots: cluster.index().holdings(*id).live,
+        live_bytes: live_bytes.get(id).copied().unwrap_or(0),
         labels: Some(rpc::Labels {
             zone: worker.zone.clone(),
             tags: worker.tags.iter().cloned().collect(),

@@ -5,6 +5,7 @@
 //! these types is the stored format.
 
 mod apply;
+mod index;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -17,13 +18,19 @@ use humpyard_proto::{
 use humpyard_transport::Address;
 use serde::{Deserialize, Serialize};
 
+use self::index::Index;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// Derives plain functions, which `index` wraps so that a state that is read gets its index.
+#[serde(remote = "Self")]
 pub struct Cluster {
     pub identity: Option<Identity>,
     pub workers: BTreeMap<WorkerId, Worker>,
     pub apps: BTreeMap<RunId, App>,
     pub shuffles: BTreeMap<Generation, Shuffle>,
     last_generation: u64,
+    #[serde(skip)]
+    index: Index,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,6 +199,10 @@ impl Slot {
         self.copies.iter().filter(move |copy| !hollow && copy.outcome != Some(Outcome::Lost))
     }
 
+    pub fn is_live_on(&self, id: WorkerId) -> bool {
+        self.live().any(|copy| copy.worker == id)
+    }
+
     pub fn is_lost(&self) -> bool {
         self.copies.iter().all(|copy| copy.outcome == Some(Outcome::Lost))
     }
@@ -247,7 +258,7 @@ impl Cluster {
 
     /// The workers that hold a live copy of the slot and will go on doing so.
     pub fn staying(&self, slot: &Slot) -> impl Iterator<Item = &Worker> {
-        slot.live().map(|copy| &self.workers[&copy.worker]).filter(|worker| !worker.draining)
+        slot.live().filter_map(|copy| self.workers.get(&copy.worker)).filter(|w| !w.draining)
     }
 
     /// Whether the slot has data, and fewer lasting copies of it than its application wants.
@@ -257,9 +268,14 @@ impl Cluster {
         })
     }
 
+    /// Whether the worker holds a copy that readers may need.
+    pub fn needs(&self, id: WorkerId) -> bool {
+        self.index.holdings(id).live > 0
+    }
+
     pub fn can_forget(&self, id: WorkerId) -> bool {
         self.workers.get(&id).is_some_and(|worker| worker.health == Health::Lost)
-            && self.slots().flat_map(|(_, slot)| &slot.copies).all(|copy| copy.worker != id)
+            && self.index.holdings(id).keys.is_empty()
     }
 }
 

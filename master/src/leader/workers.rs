@@ -40,8 +40,9 @@ impl Leader {
         self.replica.peek(|cluster| {
             // Within one boot, a slot that the worker does not list has only had no push yet.
             let restarted = cluster.workers.get(&id).is_some_and(|known| known.boot != boot);
-            for (key, slot) in cluster.slots().filter(|(_, slot)| !slot.is_hollow()) {
-                let Some(copy) = slot.copies.iter().find(|copy| copy.worker == id) else {
+            for &key in &cluster.index().holdings(id).keys {
+                let slot = cluster.slot(key).filter(|slot| !slot.is_hollow());
+                let Some(copy) = slot.and_then(|s| s.copies.iter().find(|c| c.worker == id)) else {
                     continue;
                 };
                 match (copy.outcome == Some(Outcome::Lost), intact.contains(&key)) {
@@ -83,10 +84,11 @@ impl Leader {
             );
 
             let generations = request.generations.iter().copied().map(Generation);
-            let mut slots =
-                generations.clone().filter_map(|g| cluster.shuffles.get(&g)).flat_map(|s| &s.slots);
+            let holdings = cluster.index().holdings(id);
+            let keys = generations.clone().flat_map(|generation| holdings.keys_in(generation));
+            let mut slots = keys.filter_map(|key| cluster.slot(key));
             let reply = rpc::HeartbeatReply {
-                needed: is_target || slots.any(|slot| slot.live().any(|copy| copy.worker == id)),
+                needed: is_target || slots.any(|slot| slot.is_live_on(id)),
                 removed_generations: generations
                     .filter(|g| cluster.is_removed(*g))
                     .map(|g| g.0)

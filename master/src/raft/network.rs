@@ -39,7 +39,7 @@ pub enum NodeCall {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, Applied),
+    Snapshot(VoteOf<Types>, Box<Applied>),
     TransferLeader(TransferLeaderRequest<Types>),
 }
 
@@ -106,7 +106,7 @@ impl raft_server::Raft for Replica {
                     NodeCall::Vote(request) => encode(self.raft.vote(request).await),
                     NodeCall::PreVote(request) => encode(self.raft.pre_vote(request).await),
                     NodeCall::Snapshot(vote, state) => {
-                        encode(self.raft.install_full_snapshot(vote, state.into()).await)
+                        encode(self.raft.install_full_snapshot(vote, (*state).into()).await)
                     }
                     NodeCall::TransferLeader(request) => {
                         encode(self.raft.handle_transfer_leader(request).await)
@@ -191,7 +191,7 @@ impl RaftNetworkV2<Types> for Peer {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let state = Applied { meta: snapshot.meta, cluster: snapshot.snapshot };
+        let state = Box::new(Applied { meta: snapshot.meta, cluster: snapshot.snapshot });
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),

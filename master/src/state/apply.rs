@@ -1,5 +1,7 @@
 //! What each command does to the state.
 
+use std::mem::take;
+
 use humpyard_proto::{BootId, Generation, SlotKey, WorkerId};
 
 use super::{Cluster, Command, Copy, Health, Outcome, Shuffle, Slot, Worker};
@@ -15,10 +17,11 @@ impl Cluster {
             }
             Command::Drain { id, draining } => {
                 self.workers.entry(id).and_modify(|worker| worker.draining = draining);
-                if draining {
-                    self.seal_slots_on(id);
+                for key in self.keys_on(id) {
+                    // Either way the edit looks again at whether the slot is short.
+                    self.edit_slot(key, |slot| slot.sealed |= draining);
+                    self.drop_surplus(key);
                 }
-                self.keys().into_iter().for_each(|key| self.drop_surplus(key));
             }
             Command::DemoteWorker { id, boot, health } => self.demote_worker(id, boot, health),
             Command::ForgetWorker(id) => {
@@ -32,26 +35,13 @@ impl Cluster {
                 }
             }
             Command::RemoveApp(run) => {
-                for generation in
-                    self.apps.remove(&run).iter().flat_map(|app| app.shuffles.values())
-                {
-                    self.shuffles.remove(generation);
-                }
+                let shuffles = self.apps.remove(&run).map(|app| app.shuffles).unwrap_or_default();
+                shuffles.into_values().for_each(|generation| self.remove_shuffle(generation));
             }
             Command::CreateShuffle(shuffle) => self.create_shuffle(shuffle),
-            Command::RemoveShuffle(generation) => {
-                if let Some(shuffle) = self.shuffles.remove(&generation)
-                    && let Some(app) = self.apps.get_mut(&shuffle.run)
-                {
-                    app.shuffles.remove(&shuffle.id);
-                }
-            }
+            Command::RemoveShuffle(generation) => self.remove_shuffle(generation),
             Command::Seal { generation, slots } => {
-                for slot in slots {
-                    if let Some(slot) = self.slot_mut(SlotKey { generation, slot }) {
-                        slot.sealed = true;
-                    }
-                }
+                slots.into_iter().for_each(|slot| self.seal(SlotKey { generation, slot }));
             }
             Command::Replace { key, successor } => self.replace(key, vec![successor]),
             Command::Split { key, successors } => {
@@ -62,10 +52,11 @@ impl Cluster {
             Command::DoubtCopies { worker, keys } => self.overrule(worker, keys, None),
             Command::AddCopy { key, copy } => self.add_copy(key, copy),
             Command::RecordOutcome { key, worker, outcome } => {
-                let mut copies = self.slot_mut(key).into_iter().flat_map(|slot| &mut slot.copies);
-                if let Some(copy) = copies.find(|copy| copy.worker == worker) {
-                    copy.outcome.get_or_insert(outcome);
-                }
+                self.edit_slot(key, |slot| {
+                    if let Some(copy) = slot.copies.iter_mut().find(|copy| copy.worker == worker) {
+                        copy.outcome.get_or_insert(outcome);
+                    }
+                });
                 self.drop_surplus(key);
             }
         }
@@ -81,7 +72,7 @@ impl Cluster {
         if let Some(known) = self.workers.get(&id) {
             worker.draining = known.draining;
             if known.boot != worker.boot {
-                self.seal_slots_on(id);
+                self.keys_on(id).into_iter().for_each(|key| self.seal(key));
             }
         }
         self.workers.insert(id, worker);
@@ -94,39 +85,40 @@ impl Cluster {
         }
         worker.health = health;
         if health == Health::Lost {
-            self.overrule(id, self.keys(), Some(Outcome::Lost));
+            self.overrule(id, self.keys_on(id), Some(Outcome::Lost));
         }
     }
 
-    fn seal_slots_on(&mut self, id: WorkerId) {
-        for slot in self.shuffles.values_mut().flat_map(|shuffle| &mut shuffle.slots) {
-            slot.sealed |= slot.copies.iter().any(|copy| copy.worker == id);
-        }
+    fn seal(&mut self, key: SlotKey) {
+        self.edit_slot(key, |slot| slot.sealed = true);
     }
 
-    fn keys(&self) -> Vec<SlotKey> {
-        self.slots().map(|(key, _)| key).collect()
+    fn keys_on(&self, id: WorkerId) -> Vec<SlotKey> {
+        self.index.holdings(id).keys.iter().copied().collect()
     }
 
     /// Seals the slots and replaces the outcomes of the worker's copies, unless they are empty.
     fn overrule(&mut self, id: WorkerId, keys: Vec<SlotKey>, outcome: Option<Outcome>) {
+        let held = |copy: &&mut Copy| copy.worker == id && copy.outcome != Some(Outcome::Empty);
         for key in keys {
-            let Some(slot) = self.slot_mut(key) else { continue };
-            let held = |copy: &&mut Copy| copy.worker == id && copy.outcome != Some(Outcome::Empty);
-            if let Some(copy) = slot.copies.iter_mut().find(held) {
-                copy.outcome = outcome;
-                slot.sealed = true;
-                self.drop_surplus(key);
-            }
+            self.edit_slot(key, |slot| {
+                if let Some(copy) = slot.copies.iter_mut().find(held) {
+                    (copy.outcome, slot.sealed) = (outcome, true);
+                }
+            });
+            self.drop_surplus(key);
         }
     }
 
     fn add_copy(&mut self, key: SlotKey, copy: Copy) {
-        let wanted = self.is_short(key) && self.can_hold(std::slice::from_ref(&copy));
-        let Some(slot) = self.slot_mut(key).filter(|_| wanted) else { return };
-        slot.copies.retain(|old| old.worker != copy.worker && old.outcome != Some(Outcome::Lost));
-        slot.copies.push(copy);
-        self.drop_surplus(key);
+        if self.is_short(key) && self.can_hold(std::slice::from_ref(&copy)) {
+            self.edit_slot(key, |Slot { copies, .. }| {
+                copies
+                    .retain(|old| old.worker != copy.worker && old.outcome != Some(Outcome::Lost));
+                copies.push(copy);
+            });
+            self.drop_surplus(key);
+        }
     }
 
     /// Lost copies, and those of draining workers, go once enough others are committed.
@@ -134,30 +126,32 @@ impl Cluster {
         let Some((slot, app)) = self.slot(key).zip(self.owner(key)) else { return };
         let stays = |copy: &&Copy| !self.workers[&copy.worker].draining;
         let safe = slot.live().filter(stays).filter(|copy| copy.outcome.is_some());
-        if safe.count() >= app.copies as usize {
-            let copies = slot.live().filter(stays).cloned().collect();
-            self.slot_mut(key).expect("it was just found").copies = copies;
+        let kept = || slot.live().filter(stays);
+        if safe.count() >= app.copies as usize && kept().count() < slot.copies.len() {
+            let copies = kept().cloned().collect();
+            self.edit_slot(key, |slot| slot.copies = copies);
         }
     }
 
-    fn create_shuffle(&mut self, shuffle: Shuffle) {
+    fn create_shuffle(&mut self, mut shuffle: Shuffle) {
         let placed = shuffle.slots.iter().all(|slot| self.can_hold(&slot.copies));
         let Some(app) = self.apps.get_mut(&shuffle.run) else { return };
         if placed && !app.shuffles.contains_key(&shuffle.id) {
             self.last_generation += 1;
-            app.shuffles.insert(shuffle.id, Generation(self.last_generation));
-            self.shuffles.insert(Generation(self.last_generation), shuffle);
+            let (generation, slots) = (Generation(self.last_generation), take(&mut shuffle.slots));
+            app.shuffles.insert(shuffle.id, generation);
+            self.shuffles.insert(generation, shuffle);
+            self.append_slots(generation, slots);
         }
     }
 
     fn replace(&mut self, key: SlotKey, successors: Vec<Slot>) {
         let placed = successors.iter().all(|slot| self.can_hold(&slot.copies));
-        let Some(Shuffle { slots, .. }) = self.shuffles.get_mut(&key.generation) else { return };
-        let ids = slots.len() as u32..(slots.len() + successors.len()) as u32;
-        let slot = slots.get_mut(key.slot.0 as usize);
-        if let Some(slot) = slot.filter(|slot| placed && slot.successors.is_empty()) {
-            (slot.sealed, slot.successors) = (true, ids);
-            slots.extend(successors);
+        if placed && self.slot(key).is_some_and(|slot| slot.successors.is_empty()) {
+            let first = self.shuffles[&key.generation].slots.len() as u32;
+            let ids = first..first + successors.len() as u32;
+            self.edit_slot(key, |slot| (slot.sealed, slot.successors) = (true, ids));
+            self.append_slots(key.generation, successors);
         }
     }
 
@@ -167,9 +161,5 @@ impl Cluster {
         copies.iter().all(|copy| {
             self.workers.get(&copy.worker).is_some_and(|w| w.takes_slots() && w.boot == copy.boot)
         })
-    }
-
-    fn slot_mut(&mut self, key: SlotKey) -> Option<&mut Slot> {
-        self.shuffles.get_mut(&key.generation)?.slots.get_mut(key.slot.0 as usize)
     }
 }

@@ -1,3 +1,6 @@
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
 use super::*;
 
 const RUN: RunId = RunId(9);
@@ -43,7 +46,7 @@ fn lose(worker: u64, boot: u64) -> Command {
     Command::DemoteWorker { id: WorkerId(worker), boot: BootId(boot), health: Health::Lost }
 }
 
-fn cluster_after(commands: impl IntoIterator<Item = Command>) -> Cluster {
+pub fn cluster_after(commands: impl IntoIterator<Item = Command>) -> Cluster {
     let mut cluster = Cluster::default();
     let workers = (1..=3).map(|id| register(id, 1, id as u16));
     let start = workers.chain([Command::RegisterApp(RUN, app()), create([1, 2])]);
@@ -159,4 +162,49 @@ fn drain_ends_when_another_is_cancelled_and_its_copy_stays() {
     let cluster =
         cluster_after([drain(1, true), drain(2, true), commit(1), commit(2), add, drain(2, false)]);
     assert!(cluster.slot(FIRST).unwrap().copies.iter().map(|copy| copy.worker.0).eq([2, 3]));
+}
+
+fn any_command(random: &mut StdRng, last_generation: u64) -> Command {
+    let key = SlotKey::new(last_generation, random.random_range(0..3));
+    let (id, other) = (random.random_range(1..=4), random.random_range(0..3));
+    let (worker, pair) = (WorkerId(id), [id, (id + other) % 4 + 1]);
+    let outcomes = [Outcome::Whole { bytes: 7 }, Outcome::Lost, Outcome::Empty];
+    let outcome = outcomes[random.random_range(0..6usize).saturating_sub(3)];
+    match random.random_range(0..40) {
+        0 => Command::RemoveApp(RUN),
+        1 => Command::RemoveShuffle(key.generation),
+        2 => register(id, 2, id as u16),
+        3 => Command::ForgetWorker(worker),
+        4 => Command::DoubtCopies { worker, keys: vec![key] },
+        5 => lose(id, 1),
+        6..8 => Command::Seal { generation: key.generation, slots: vec![key.slot] },
+        8..11 => Command::RegisterApp(RUN, app()),
+        11..15 => register(id, 1, id as u16),
+        15..19 => create(pair),
+        19..23 => Command::Drain { id: worker, draining: other == 0 },
+        23..26 => Command::Replace { key, successor: Slot::open(0..4, 1, copies(pair)) },
+        26..32 => {
+            Command::AddCopy { key, copy: Copy { worker, boot: BootId(1), outcome: Some(outcome) } }
+        }
+        _ => Command::RecordOutcome { key, worker, outcome },
+    }
+}
+
+#[test]
+fn index_kept_through_any_commands_is_the_one_that_a_snapshot_gives() {
+    let (mut random, mut cluster) = (StdRng::seed_from_u64(1), cluster_after([]));
+    for _ in 0..50_000 {
+        cluster.apply(any_command(&mut random, cluster.last_generation));
+        let stored = serde_json::to_vec(&cluster).unwrap();
+        assert_eq!(serde_json::from_slice::<Cluster>(&stored).unwrap(), cluster);
+        for id in (1..=4).map(WorkerId) {
+            assert_eq!(cluster.needs(id), cluster.slots().any(|(_, slot)| slot.is_live_on(id)));
+        }
+        // A drain looks for surplus copies only in its own worker's slots.
+        let mut swept = cluster.clone();
+        for id in cluster.workers.iter().filter(|(_, w)| !w.draining).map(|(id, _)| *id) {
+            swept.apply(Command::Drain { id, draining: false });
+        }
+        assert_eq!(swept, cluster);
+    }
 }
