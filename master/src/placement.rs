@@ -1,5 +1,6 @@
 //! How many slots a shuffle starts with, and which workers hold them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use humpyard_proto::rpc::WorkerLoad;
@@ -23,10 +24,25 @@ struct Candidate<'a> {
     cost_per_copy: f64,
 }
 
+impl Candidate<'_> {
+    /// Its place in the queue, which is by trouble and then by the cost of one more copy.
+    fn place(&self, index: usize) -> Place {
+        let cost = f64::from(self.open_copies + 1) * self.cost_per_copy;
+        // Positive floats order as their bits do.
+        (self.trouble, cost.to_bits(), index)
+    }
+}
+
+type Place = (u32, u64, usize);
+
 /// The workers that take slots at one moment. Each choice counts towards the load that the next
 /// one sees. Trouble and load only rank workers, so they never leave a slot without holders.
 pub struct Placement<'a> {
     candidates: Vec<Candidate<'a>>,
+    queue: BTreeSet<Place>,
+    /// Where all share a zone or a host, sharing it is nothing against a candidate.
+    zones_differ: bool,
+    hosts_differ: bool,
 }
 
 impl<'a> Placement<'a> {
@@ -52,31 +68,19 @@ impl<'a> Placement<'a> {
             .collect();
         let turn = random.checked_rem(candidates.len() as u64).unwrap_or(0);
         candidates.rotate_left(turn as usize);
-        Self { candidates }
+        let pairs = || candidates.array_windows().map(|[a, b]| (a.worker, b.worker));
+        Self {
+            queue: candidates.iter().enumerate().map(|(index, c)| c.place(index)).collect(),
+            zones_differ: pairs().any(|(a, b)| a.zone != b.zone),
+            hosts_differ: pairs().any(|(a, b)| a.address.host != b.address.host),
+            candidates,
+        }
     }
 
     /// How many workers the application may use, which is at least one for each copy.
     pub fn workers_for(&self, app: &App) -> Result<u32> {
         let alive = self.candidates.iter().filter(|c| c.worker.suits(app)).count() as u32;
-        if alive >= app.copies {
-            return Ok(alive);
-        }
-        let remedy = match (&app.tag, alive) {
-            (Some(tag), _) => {
-                format!("Start one with --tags {tag:?}, or change spark.humpyard.tag")
-            }
-            (_, 0) => "Start `humpyard worker` with --masters set to this cluster".into(),
-            _ => {
-                "Start another worker, or accept a single copy with spark.humpyard.copies=1".into()
-            }
-        };
-        let copies = app.copies;
-        Err(Error::new(
-            ErrorKind::TooFewWorkers,
-            format!(
-                "too few workers: each copy needs its own, with {copies} wanted and {alive} alive. {remedy}"
-            ),
-        ))
+        if alive < app.copies { Err(too_few_workers(app, alive)) } else { Ok(alive) }
     }
 
     /// Divides the partitions evenly among a new shuffle's slots.
@@ -95,12 +99,13 @@ impl<'a> Placement<'a> {
         epoch: u32,
         avoid: &[Address],
     ) -> Result<Slot> {
-        self.workers_for(app)?;
         let mut chosen: Vec<usize> = Vec::new();
         while chosen.len() < app.copies as usize {
             let others: Vec<_> = chosen.iter().map(|c| self.candidates[*c].worker).collect();
-            let best = self.best(app, &others, avoid, |_| true);
-            chosen.push(best.expect("the number of workers was checked"));
+            let Some(best) = self.best(app, &others, avoid, |_| true) else {
+                return Err(too_few_workers(app, chosen.len() as u32));
+            };
+            chosen.push(best);
         }
         // A primary also forwards each frame and serves the reads, so that work is spread too.
         chosen.sort_by_key(|index| self.candidates[*index].open_primaries);
@@ -124,24 +129,52 @@ impl<'a> Placement<'a> {
         avoid: &[Address],
         allowed: impl Fn(&Candidate) -> bool,
     ) -> Option<usize> {
-        let rank = |Candidate { worker, trouble, open_copies, cost_per_copy, .. }: &Candidate| {
-            let same_zone = others.iter().any(|o| o.zone.is_some() && o.zone == worker.zone);
-            let same_host = others.iter().any(|o| o.address.host == worker.address.host);
-            let cost = f64::from(open_copies + 1) * cost_per_copy;
-            // Positive floats order as their bits do.
-            (avoid.contains(&worker.address), *trouble, same_zone, same_host, cost.to_bits())
-        };
-        let free = |c: &Candidate| !others.iter().any(|other| std::ptr::eq(*other, c.worker));
-        let possible = self.candidates.iter().enumerate();
-        let possible = possible.filter(|(_, c)| c.worker.suits(app) && free(c) && allowed(c));
-        possible.min_by_key(|(_, candidate)| rank(candidate)).map(|(index, _)| index)
+        let mut best = None;
+        for &(trouble, cost, index) in &self.queue {
+            let candidate @ &Candidate { worker, .. } = &self.candidates[index];
+            let taken = others.iter().any(|other| std::ptr::eq(*other, worker));
+            if taken || !worker.suits(app) || !allowed(candidate) {
+                continue;
+            }
+            let avoided = avoid.contains(&worker.address);
+            let same_zone = self.zones_differ
+                && others.iter().any(|o| o.zone.is_some() && o.zone == worker.zone);
+            let same_host =
+                self.hosts_differ && others.iter().any(|o| o.address.host == worker.address.host);
+            let rank = (avoided, trouble, same_zone, same_host, cost, index);
+            best = Some(best.map_or(rank, |best| rank.min(best)));
+            // The rest of the queue has as much trouble or cost, and no fewer objections.
+            if !(avoided || same_zone || same_host) {
+                break;
+            }
+        }
+        best.map(|(.., index)| index)
     }
 
     fn take(&mut self, index: usize) -> Copy {
         let candidate = &mut self.candidates[index];
+        self.queue.remove(&candidate.place(index));
         candidate.open_copies += 1;
+        self.queue.insert(candidate.place(index));
         Copy { worker: candidate.id, boot: candidate.worker.boot, outcome: None }
     }
+}
+
+fn too_few_workers(app: &App, alive: u32) -> Error {
+    let remedy = match (&app.tag, alive) {
+        (Some(tag), _) => {
+            format!("Start one with --tags {tag:?}, or change spark.humpyard.tag")
+        }
+        (_, 0) => "Start `humpyard worker` with --masters set to this cluster".into(),
+        _ => "Start another worker, or accept a single copy with spark.humpyard.copies=1".into(),
+    };
+    let copies = app.copies;
+    Error::new(
+        ErrorKind::TooFewWorkers,
+        format!(
+            "too few workers: each copy needs its own, with {copies} wanted and {alive} alive. {remedy}"
+        ),
+    )
 }
 
 #[cfg(test)]
