@@ -20,17 +20,19 @@ use tracing::{debug, warn};
 
 use crate::raft::Replica;
 use crate::report;
-use crate::state::{Cluster, Command, Copy, Health, Outcome};
+use crate::state::{Cluster, Command, Copy, Health, Outcome, Worker};
 
 /// How long one call waits before it answers "pending".
 const WAIT: Duration = Duration::from_secs(1);
+/// Slots share this many signals, so that an outcome wakes few of the calls that wait for others.
+const SIGNALS: u64 = 1021;
 
 pub struct Committer {
     replica: Arc<Replica>,
     connections: Arc<Connections>,
     tasks: Tasks,
     running: Mutex<HashSet<(SlotKey, WorkerId)>>,
-    finished: Notify,
+    finished: Vec<Notify>,
 }
 
 impl Committer {
@@ -40,7 +42,7 @@ impl Committer {
             connections,
             tasks,
             running: Mutex::default(),
-            finished: Notify::new(),
+            finished: (0..SIGNALS).map(|_| Notify::new()).collect(),
         })
     }
 
@@ -60,12 +62,34 @@ impl Committer {
         }
         keys.iter().for_each(|key| self.resume(*key));
         loop {
-            let finished = self.finished.notified();
             let pending = self.replica.peek(|cluster| pending_workers(cluster, &keys))?;
-            if pending.is_empty() || timeout_at(deadline, finished).await.is_err() {
+            if pending.is_empty() || Instant::now() >= deadline {
                 return Ok(rpc::CommitFilesReply { pending });
             }
+            timeout_at(deadline, self.wait_for_each(&keys)).await.unwrap_or(Ok(()))?;
         }
+    }
+
+    /// One slot at a time, so that each outcome costs a look at one slot and not at all.
+    async fn wait_for_each(&self, keys: &[SlotKey]) -> Result<()> {
+        for &key in keys {
+            loop {
+                let finished = self.finished(key).notified();
+                if self
+                    .replica
+                    .peek(|cluster| awaited(cluster, key).map(|mut c| c.next().is_none()))?
+                {
+                    break;
+                }
+                finished.await;
+            }
+        }
+        Ok(())
+    }
+
+    fn finished(&self, key: SlotKey) -> &Notify {
+        let number = key.generation.0.wrapping_mul(31).wrapping_add(key.slot.0.into());
+        &self.finished[(number % SIGNALS) as usize]
     }
 
     pub fn resume_all(self: &Arc<Self>) {
@@ -78,9 +102,11 @@ impl Committer {
         let calls = self.replica.peek(|cluster| {
             let slot = cluster.slot(key).filter(|slot| slot.sealed)?;
             let workers = slot.pending().map(|copy| (copy.worker, &cluster.workers[&copy.worker]));
-            let alive = workers.filter(|(_, worker)| worker.health == Health::Alive);
+            let due = workers.filter(|(id, worker)| {
+                worker.health == Health::Alive && !self.running.lock().contains(&(key, *id))
+            });
             let grant = || report::grant(cluster, key, slot, &slot.copies, None).ok();
-            alive.map(|(id, w)| Some((id, w.address.clone(), grant()?))).collect::<Option<Vec<_>>>()
+            due.map(|(id, w)| Some((id, w.address.clone(), grant()?))).collect::<Option<Vec<_>>>()
         });
         for (id, address, grant) in calls.unwrap_or_default() {
             if !self.running.lock().insert((key, id)) {
@@ -92,7 +118,7 @@ impl Committer {
                     debug!(slot = %key, %error, "the commit waits for the next round");
                 }
                 this.running.lock().remove(&(key, id));
-                this.finished.notify_waiters();
+                this.finished(key).notify_waiters();
             });
         }
     }
@@ -141,20 +167,24 @@ fn named_slots(cluster: &Cluster, request: &rpc::CommitFilesRequest) -> Result<V
 fn pending_workers(cluster: &Cluster, keys: &[SlotKey]) -> Result<Vec<String>> {
     let mut pending = BTreeSet::new();
     for key in keys {
-        let removed = || Error::new(ErrorKind::Removed, format!("{key} was removed"));
-        let slot = cluster.slot(*key).ok_or_else(removed)?;
-        let address = |copy: &Copy| cluster.workers[&copy.worker].address.to_string();
-        if slot.is_lost() {
-            let workers = slot.copies.iter().map(address).collect::<Vec<_>>().join(" and ");
-            return Err(Error::new(
-                ErrorKind::Lost,
-                format!("every copy of {key} is lost, on {workers}"),
-            ));
-        }
-        // A copy on a worker that may never return is not waited for once another is safe.
-        let safe = slot.is_hollow() || slot.live().any(|copy| copy.outcome.is_some());
-        let awaited = |copy: &&Copy| !safe || cluster.workers[&copy.worker].health == Health::Alive;
-        pending.extend(slot.pending().filter(awaited).map(address));
+        pending.extend(awaited(cluster, *key)?.map(|worker| &worker.address));
     }
-    Ok(pending.into_iter().collect())
+    Ok(pending.into_iter().map(Address::to_string).collect())
+}
+
+/// The workers that the slot's commit still waits for.
+fn awaited(cluster: &Cluster, key: SlotKey) -> Result<impl Iterator<Item = &Worker>> {
+    let removed = || Error::new(ErrorKind::Removed, format!("{key} was removed"));
+    let slot = cluster.slot(key).ok_or_else(removed)?;
+    let worker = |copy: &Copy| &cluster.workers[&copy.worker];
+    if slot.is_lost() {
+        let workers: Vec<_> = slot.copies.iter().map(|c| worker(c).address.to_string()).collect();
+        return Err(Error::new(
+            ErrorKind::Lost,
+            format!("every copy of {key} is lost, on {}", workers.join(" and ")),
+        ));
+    }
+    // A copy on a worker that may never return is not waited for once another is safe.
+    let safe = slot.is_hollow() || slot.live().any(|copy| copy.outcome.is_some());
+    Ok(slot.pending().map(worker).filter(move |worker| !safe || worker.health == Health::Alive))
 }
