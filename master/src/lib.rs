@@ -44,7 +44,7 @@ pub struct Config {
     pub worker_grace: Duration,
     /// No smaller slot is split.
     pub split_bytes: u64,
-    /// How many log entries there are between two snapshots.
+    /// The fewest log entries between two snapshots.
     pub snapshot_entries: u64,
 }
 

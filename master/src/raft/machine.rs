@@ -2,12 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -36,14 +35,21 @@ pub struct Machine {
     records: Records,
     /// Keeps a snapshot that is being built from overwriting a newer one that was installed.
     saving: Arc<Mutex<()>>,
-    snapshot_bytes: Arc<AtomicU64>,
+    saved: Arc<RwLock<Saved>>,
+}
+
+/// The last snapshot that this process saved.
+#[derive(Default)]
+struct Saved {
+    next_index: u64,
+    bytes: u64,
 }
 
 impl Machine {
     pub fn open(records: Records) -> io::Result<Self> {
         let applied = records.get(SNAPSHOT)?.unwrap_or_default();
-        let (saving, snapshot_bytes) = Default::default();
-        Ok(Self { applied: Arc::new(RwLock::new(applied)), records, saving, snapshot_bytes })
+        let (saving, saved) = Default::default();
+        Ok(Self { applied: Arc::new(RwLock::new(applied)), records, saving, saved })
     }
 
     pub fn peek<T>(&self, look: impl FnOnce(&Cluster) -> T) -> T {
@@ -57,12 +63,13 @@ impl Machine {
     }
 
     pub fn snapshot_bytes(&self) -> u64 {
-        self.snapshot_bytes.load(Ordering::Relaxed)
+        self.saved.read().bytes
     }
 
     async fn save(&self, snapshot: &Applied) -> io::Result<()> {
         let json = serde_json::to_vec(snapshot)?;
-        self.snapshot_bytes.store(json.len() as u64, Ordering::Relaxed);
+        let next_index = snapshot.meta.last_log_id.next_index();
+        *self.saved.write() = Saved { next_index, bytes: json.len() as u64 };
         self.records.0.write(vec![Change::Put(SNAPSHOT.into(), json)], true).await
     }
 }
@@ -112,6 +119,13 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
+    /// A snapshot costs time for each slot, so it waits until there are as many new entries.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Self> {
+        let Applied { meta, cluster } = &*self.applied.read();
+        let due = self.saved.read().next_index + cluster.index().slots;
+        (force || meta.last_log_id.next_index() >= due).then(|| self.clone())
+    }
+
     async fn get_snapshot_builder(&mut self) -> Self {
         self.clone()
     }
@@ -131,5 +145,26 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Cluster>>> {
         Ok(self.records.get::<Applied>(SNAPSHOT)?.map(Into::into))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::testing::log_id;
+
+    use super::*;
+    use crate::RocksStore;
+    use crate::state::tests::cluster_after;
+
+    #[tokio::test]
+    async fn snapshot_waits_for_an_entry_for_each_slot_unless_it_is_forced() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let mut machine = Machine::open(Records(RocksStore::open(folder.path()).unwrap())).unwrap();
+        machine.applied.write().cluster = cluster_after([]);
+        machine.build_snapshot().await.unwrap();
+        assert!(machine.try_create_snapshot_builder(false).await.is_none());
+        assert!(machine.try_create_snapshot_builder(true).await.is_some());
+        machine.applied.write().meta.last_log_id = Some(log_id::<Types>(1, 1, 0));
+        assert!(machine.try_create_snapshot_builder(false).await.is_some());
     }
 }
