@@ -43,7 +43,7 @@ impl Leader {
     }
 
     pub async fn renew_lease(&self, run: RunId) -> Result<rpc::Lease> {
-        let lost = self.replica.read(|cluster| report::lost_slots(cluster, run)).await?;
+        let lost = self.replica.read_unhurried(|cluster| report::lost_slots(cluster, run)).await?;
         Ok(rpc::Lease { lost, ..self.extend_lease(run) })
     }
 

@@ -5,6 +5,7 @@ mod log;
 mod machine;
 mod membership;
 mod network;
+mod shared_check;
 pub mod store;
 
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use tracing::{debug, warn};
 
 use self::log::Log;
 use self::machine::Machine;
+use self::shared_check::SharedCheck;
 use self::store::{Records, Store};
 use crate::Config;
 use crate::state::{Cluster, Command};
@@ -40,6 +42,7 @@ pub struct Replica {
     connections: Arc<Connections>,
     /// Held through a change of members, which takes several log entries.
     changing: tokio::sync::Mutex<()>,
+    leadership: SharedCheck,
 }
 
 impl Replica {
@@ -80,6 +83,7 @@ impl Replica {
             peers,
             connections,
             changing: Default::default(),
+            leadership: SharedCheck::default(),
         }))
     }
 
@@ -91,6 +95,12 @@ impl Replica {
     /// Looks at a state that includes every write finished before the call.
     pub async fn read<T>(&self, look: impl FnOnce(&Cluster) -> Result<T>) -> Result<T> {
         self.confirm_leadership().await?;
+        self.peek(look)
+    }
+
+    /// Like [`Self::read`], and may wait a moment to share its call to the followers.
+    pub async fn read_unhurried<T>(&self, look: impl FnOnce(&Cluster) -> Result<T>) -> Result<T> {
+        self.leadership.run(self.confirm_leadership()).await?;
         self.peek(look)
     }
 
