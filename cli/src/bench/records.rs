@@ -46,7 +46,9 @@ pub struct Digest {
 
 impl Digest {
     pub fn with(self, number: u64) -> Self {
-        let mixed = number.wrapping_mul(SCRAMBLE).rotate_left(32).wrapping_mul(SCRAMBLE);
+        // With multiplications alone, sets with the same sum would have the same digest.
+        let stir = |bits: u64| (bits ^ bits >> 32).wrapping_mul(SCRAMBLE);
+        let mixed = stir(stir(stir(number)));
         Self { count: self.count + 1, sum: self.sum.wrapping_add(mixed) }
     }
 }
@@ -92,7 +94,9 @@ impl Records {
         let (tag, body) = record.split_first_chunk().unwrap_or((&[0; TAG_BYTES], &[]));
         let number = u64::from_le_bytes(*tag).wrapping_mul(UNSCRAMBLE);
         ensure!(
-            record.len() == self.record_bytes && self.contents(number) == (partition, body),
+            number < self.count
+                && record.len() == self.record_bytes
+                && self.contents(number) == (partition, body),
             "partition {partition} has a record that was not written to it"
         );
         Ok(number)
