@@ -146,7 +146,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="the tables to measure")
-    add("--mebibytes", type=positive, default=768, metavar="N", help="scales every part's data")
+    add("--mebibytes", type=positive, default=640, metavar="N", help="scales every part's data")
     add("--rounds", type=positive, default=5, metavar="N", help="runs of each, after a warm-up")
     add("--codec", choices=["none", "lz4", "zstd"], default="lz4", help="the client's codec")
     options = parser.parse_args()
