@@ -45,7 +45,7 @@ fn blocks_of(input: &[u8]) -> Option<(Codec, [Vec<u8>; 2])> {
     let fixed = 8 * (usize::from(fields).div_ceil(64) + usize::from(fields));
     let (mut rows, mut rest) = (Vec::new(), bytes);
     while let Some(&variable) = rest.split_off_first()
-        && let Some(row) = rest.split_off(..fixed + usize::from(variable.min(longest)))
+        && let Some(row) = rest.split_off(..fixed + usize::from(variable.min(longest) & !7))
     {
         rows.extend((row.len() as u32).to_le_bytes());
         rows.extend(row);
@@ -59,7 +59,7 @@ pub fn round_trip_seeds() -> Vec<Vec<u8>> {
             let fixed = [0, 1000 + n, 3 - n].map(i64::to_le_bytes).concat();
             [vec![variable], fixed, vec![b'x'; variable.into()]].concat()
         };
-        [codec, 2, variable].into_iter().chain((0..12).flat_map(row)).collect()
+        [codec, 2, variable].into_iter().chain((0..70).flat_map(row)).collect()
     };
     (0..4).flat_map(|codec| [seed(codec, 0), seed(codec, 8)]).collect()
 }

@@ -1,129 +1,224 @@
-//! Packs a matrix of 32-bit cells by column, or *lane*: each cell is stored as its distance from
-//! the lane's lowest, in as many bits as the lane's range needs. `docs/formats.md` has the layout.
+//! Packs one lane in the smallest of four forms. `docs/formats.md` has the layout.
 //!
-//! Cells compare as signed, so that a column of small positive and negative numbers stays narrow.
+//! It keeps either the cells or the *steps* between them, which suits sorted keys. A *sparse* lane
+//! leaves out the zeros, which are nulls among cells and repeats among steps. Cells compare as
+//! signed, so that a column of small positive and negative numbers stays narrow.
 
-pub const CELL_BYTES: usize = 4;
-const HAS_LOWEST: u8 = 0x80;
-/// Lines examined together. It makes the range search a flat loop, which compiles to vectors.
-const GROUP: usize = 8;
+use fearless_simd::prelude::*;
+use fearless_simd::{i32x16, mask32x16};
 
-type Cell = [u8; CELL_BYTES];
+use super::matrix::CELL_BYTES;
+use super::planes::{self, GROUP, Group, SLACK_BYTES, Scale};
 
-/// The room that [`Packer::pack`] needs.
-pub fn packed_bound(matrix_bytes: usize, lanes: usize) -> usize {
-    matrix_bytes + lanes * (1 + CELL_BYTES) + size_of::<u64>()
+const DESCRIPTION_BYTES: usize = 2;
+/// In a shorter lane, a look at the steps takes more time than the bytes that it saves would.
+const STEPS_FROM_ROWS: usize = 4 * GROUP;
+
+/// The most bytes that a lane of `rows` cells takes. The plain form is never longer.
+pub fn bound(rows: usize) -> usize {
+    DESCRIPTION_BYTES + CELL_BYTES + rows * CELL_BYTES + 8
 }
 
-#[derive(Default)]
-pub struct Packer {
-    lowest: Vec<i32>,
-    highest: Vec<i32>,
+#[derive(Clone, Copy)]
+struct Form {
+    steps: bool,
+    sparse: bool,
+    scale: Scale,
+    /// How many values are stored.
+    count: usize,
 }
 
-impl Packer {
-    /// Packs `matrix`, which is one or more whole lines, and returns the bytes written.
-    pub fn pack(&mut self, matrix: &[u8], lanes: usize, output: &mut [u8]) -> usize {
-        let cells: &[Cell] = matrix.as_chunks().0;
-        self.find_ranges(cells, lanes);
-        let mut end = 0;
-        for lane in 0..lanes {
-            let lowest = self.lowest[lane];
-            let bits = u32::BITS - (self.highest[lane].wrapping_sub(lowest) as u32).leading_zeros();
-            output[end] = bits as u8 | if lowest == 0 { 0 } else { HAS_LOWEST };
-            output[end + 1..][..CELL_BYTES].copy_from_slice(&lowest.to_le_bytes());
-            end += if lowest == 0 { 1 } else { 1 + CELL_BYTES };
-            if bits > 0 {
-                let column = cells.chunks_exact(lanes).map(|line| i32::from_le_bytes(line[lane]));
-                end += pack_bits(
-                    column.map(|cell| cell.wrapping_sub(lowest) as u32),
-                    bits,
-                    &mut output[end..],
-                );
-            }
-        }
-        end
+impl Form {
+    /// What follows the description.
+    fn bytes(&self, rows: usize) -> usize {
+        lowest_bytes(self.scale.lowest)
+            + usize::from(self.steps) * CELL_BYTES
+            + usize::from(self.sparse) * rows.div_ceil(8)
+            + self.scale.bytes(self.count)
     }
 
-    /// Leaves each lane's range in the first `lanes` places.
-    fn find_ranges(&mut self, cells: &[Cell], lanes: usize) {
-        let mut width = lanes * GROUP;
-        for (bounds, start) in [(&mut self.lowest, i32::MAX), (&mut self.highest, i32::MIN)] {
-            bounds.clear();
-            bounds.resize(width, start);
-        }
-        for group in cells.chunks(width) {
-            for ((cell, lowest), highest) in
-                group.iter().zip(&mut self.lowest).zip(&mut self.highest)
-            {
-                let cell = i32::from_le_bytes(*cell);
-                (*lowest, *highest) = (cell.min(*lowest), cell.max(*highest));
-            }
-        }
-        while width > lanes {
-            width /= 2;
-            fold_halves(&mut self.lowest[..2 * width], i32::min);
-            fold_halves(&mut self.highest[..2 * width], i32::max);
-        }
+    /// Each extra pass over a lane must save this much.
+    fn cost(&self, rows: usize) -> usize {
+        self.bytes(rows) + (usize::from(self.steps) + usize::from(self.sparse)) * rows / 16
+    }
+
+    fn description(&self) -> u16 {
+        let Scale { lowest, shift, bits } = self.scale;
+        let flags = u32::from(self.steps) | u32::from(self.sparse) << 1;
+        (bits | shift << 6 | (lowest_bytes(lowest) as u32) << 11 | flags << 14) as u16
     }
 }
 
-fn fold_halves(bounds: &mut [i32], pick: impl Fn(i32, i32) -> i32) {
-    let (kept, folded) = bounds.split_at_mut(bounds.len() / 2);
-    kept.iter_mut().zip(folded).for_each(|(kept, folded)| *kept = pick(*kept, *folded));
+fn zigzag(number: i32) -> u32 {
+    (number << 1 ^ number >> 31) as u32
 }
 
-/// Stores a whole word for each value and then advances by the bytes completed, with no branch.
-fn pack_bits(values: impl Iterator<Item = u32>, bits: u32, output: &mut [u8]) -> usize {
-    let (mut word, mut filled, mut end) = (0u64, 0, 0);
-    for value in values {
-        word |= u64::from(value) << filled;
-        filled += bits;
-        output[end..end + 8].copy_from_slice(&word.to_le_bytes());
-        end += filled as usize / 8;
-        word >>= filled & !7;
-        filled &= 7;
+fn lowest_bytes(lowest: i32) -> usize {
+    CELL_BYTES - zigzag(lowest).leading_zeros() as usize / 8
+}
+
+/// The cheaper of the plain and the sparse form. Values past the last row must be zero.
+#[inline(always)]
+fn survey<S: Simd>(simd: S, values: &[Group], rows: usize, steps: bool) -> Form {
+    let (mut lowest, mut highest) = (i32x16::splat(simd, i32::MAX), i32x16::splat(simd, i32::MIN));
+    let (mut counts, mut bits_seen) = (i32x16::splat(simd, 0), i32x16::splat(simd, 0));
+    for group in values {
+        let values = i32x16::load_array_ref(simd, group);
+        let present = values.simd_ne(0);
+        lowest = present.select(lowest.min(values), lowest);
+        highest = present.select(highest.max(values), highest);
+        counts = present.select(counts + 1, counts);
+        bits_seen |= values;
     }
-    end + usize::from(filled > 0)
-}
-
-/// Fills `matrix`, which is one or more whole lines, and returns what follows it in `input`.
-pub fn unpack<'a>(mut input: &'a [u8], lanes: usize, matrix: &mut [u8]) -> Option<&'a [u8]> {
-    let cells: &mut [Cell] = matrix.as_chunks_mut().0;
-    let lines = cells.len() / lanes;
-    // Most lanes of most rows are all zero, and are then done.
-    cells.fill([0; CELL_BYTES]);
-    for lane in 0..lanes {
-        let description = *input.split_off_first()?;
-        if description == 0 {
-            continue;
-        }
-        let bits = usize::from(description & !HAS_LOWEST);
-        let lowest = match description & HAS_LOWEST {
-            0 => 0,
-            _ => u32::from_le_bytes(*input.split_off(..CELL_BYTES)?.first_chunk()?),
-        };
-        let rest = input.get((lines * bits).div_ceil(8)..).filter(|_| bits <= 32)?;
-        let column = cells.chunks_exact_mut(lanes).map(|line| &mut line[lane]);
-        if bits == 0 {
-            column.for_each(|cell| *cell = lowest.to_le_bytes());
-            continue;
-        }
-        let mask = u32::MAX >> (32 - bits);
-        for (index, cell) in column.enumerate() {
-            let position = index * bits;
-            let value = (word_at(input, position / 8) >> (position % 8)) as u32 & mask;
-            *cell = value.wrapping_add(lowest).to_le_bytes();
-        }
-        input = rest;
+    let (lowest, highest) = (lowest.reduce_min(), highest.reduce_max());
+    // Less one, a lane's lowest set bit is a mask of the zeros below it.
+    let below = ((bits_seen - 1) & !bits_seen).cast_unsigned().reduce_min();
+    let shift = below.count_ones() % u32::BITS;
+    let count = counts.reduce_sum() as usize;
+    let tight =
+        Form { steps, sparse: count < rows, scale: Scale::of(lowest, highest, shift), count };
+    if !tight.sparse {
+        return tight;
     }
-    Some(input)
+    let scale = Scale::of(lowest.min(0), highest.max(0), shift);
+    let plain = Form { steps, sparse: false, scale, count: rows };
+    if count > 0 && tight.cost(rows) < plain.cost(rows) { tight } else { plain }
 }
 
-/// Eight bytes from `offset`, padded with zeros at the end of the input.
-fn word_at(input: &[u8], offset: usize) -> u64 {
-    match input.get(offset..offset + 8) {
-        Some(word) => u64::from_le_bytes(word.try_into().expect("eight bytes")),
-        None => input[offset..].iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+/// Returns the bytes written, which are none if every cell is zero. `spare` has one group more than
+/// `cells`, and both are overwritten.
+#[inline(always)]
+pub fn pack<S: Simd>(
+    simd: S,
+    cells: &mut [Group],
+    rows: usize,
+    spare: &mut [Group],
+    output: &mut [u8],
+) -> usize {
+    let mut bits_seen = i32x16::splat(simd, 0);
+    for group in cells.iter() {
+        bits_seen |= i32x16::load_array_ref(simd, group);
+    }
+    if !bits_seen.simd_ne(0).any_true() {
+        return 0;
+    }
+    let first = cells[0][0];
+    let mut form = survey(simd, cells, rows, false);
+    if rows >= STEPS_FROM_ROWS && (form.scale.bits > 0 || form.sparse) {
+        let steps = &mut spare[..cells.len()];
+        take_steps(simd, cells, rows, steps);
+        let other = survey(simd, steps, rows, true);
+        if other.cost(rows) < form.cost(rows) {
+            form = other;
+            cells.copy_from_slice(steps);
+        }
+    }
+
+    output[..DESCRIPTION_BYTES].copy_from_slice(&form.description().to_le_bytes());
+    let mut rest = &mut output[DESCRIPTION_BYTES..];
+    rest[..CELL_BYTES].copy_from_slice(&zigzag(form.scale.lowest).to_le_bytes());
+    rest = &mut rest[lowest_bytes(form.scale.lowest)..];
+    rest[..CELL_BYTES].copy_from_slice(&first.to_le_bytes());
+    rest = &mut rest[usize::from(form.steps) * CELL_BYTES..];
+    let mut values = &*cells;
+    if form.sparse {
+        drop_zeros(simd, cells, spare.as_flattened_mut(), rest);
+        (values, rest) = (&spare[..form.count.div_ceil(GROUP)], &mut rest[rows.div_ceil(8)..]);
+    }
+    planes::pack(simd, values, form.count, form.scale, rest);
+    DESCRIPTION_BYTES + form.bytes(rows)
+}
+
+/// The first step is zero, as are those past the last row.
+#[inline(always)]
+fn take_steps<S: Simd>(simd: S, cells: &[Group], rows: usize, steps: &mut [Group]) {
+    let mut before = i32x16::splat(simd, cells[0][0]);
+    for (group, steps) in cells.iter().zip(&mut *steps) {
+        let cells = i32x16::load_array_ref(simd, group);
+        (cells - before.slide::<{ GROUP - 1 }>(cells)).store_array(steps);
+        before = cells;
+    }
+    let last = &mut steps[cells.len() - 1];
+    let in_use = mask32x16::from_bitmask(simd, (2 << ((rows - 1) % GROUP)) - 1);
+    in_use.select(i32x16::load_array_ref(simd, last), i32x16::splat(simd, 0)).store_array(last);
+}
+
+/// `kept` ends in zeros, so that nothing stale gets into the unused bits of a plane.
+#[inline(always)]
+fn drop_zeros<S: Simd>(simd: S, values: &[Group], kept: &mut [i32], bitmap: &mut [u8]) {
+    let mut count = 0;
+    for (group, bits) in values.iter().zip(bitmap.as_chunks_mut().0) {
+        let values = i32x16::load_array_ref(simd, group);
+        let present = values.simd_ne(0);
+        values.compress(present).store_slice(&mut kept[count..][..GROUP]);
+        *bits = (present.to_bitmask() as u16).to_le_bytes();
+        count += present.to_bitmask().count_ones() as usize;
+    }
+    kept[count..][..GROUP].fill(0);
+}
+
+/// Fills `cells` and returns what follows the lane. `input` ends in [`SLACK_BYTES`] that are no part
+/// of any lane, and `spare` has one group more than `cells`.
+#[inline(always)]
+pub fn unpack<'a, S: Simd>(
+    simd: S,
+    mut input: &'a [u8],
+    rows: usize,
+    spare: &mut [Group],
+    cells: &mut [Group],
+) -> Option<&'a [u8]> {
+    let description = u16::from_le_bytes(*input.split_off(..DESCRIPTION_BYTES)?.first_chunk()?);
+    let field = |from: u32, bits: u32| u32::from(description) >> from & ((1 << bits) - 1);
+    let (bits, shift, length) = (field(0, 6), field(6, 5), field(11, 3) as usize);
+    let (steps, sparse) = (field(14, 1) == 1, field(15, 1) == 1);
+    if bits + shift > u32::BITS || length > CELL_BYTES {
+        return None;
+    }
+    let folded = u32::from_le_bytes(*input.first_chunk()?) & ((1u64 << (8 * length)) - 1) as u32;
+    let scale = Scale { lowest: (folded >> 1) as i32 ^ -((folded & 1) as i32), shift, bits };
+    input = &input[length..];
+    let first = i32::from_le_bytes(*input.first_chunk()?);
+    input = &input[usize::from(steps) * CELL_BYTES..];
+
+    let bitmap = input;
+    let mut count = rows;
+    if sparse {
+        let bits = input.split_off(..rows.div_ceil(8))?;
+        count = bits.iter().map(|byte| byte.count_ones() as usize).sum();
+    }
+    let rest = input.get(scale.bytes(count)..).filter(|rest| rest.len() >= SLACK_BYTES)?;
+    let values = if sparse { &mut spare[..count.div_ceil(GROUP)] } else { &mut *cells };
+    planes::unpack(simd, input, count, scale, values);
+    if sparse {
+        restore_zeros(simd, spare.as_flattened(), bitmap, cells);
+    }
+    if steps {
+        add_steps(simd, first, cells);
+    }
+    Some(rest)
+}
+
+#[inline(always)]
+fn restore_zeros<S: Simd>(simd: S, kept: &[i32], bitmap: &[u8], values: &mut [Group]) {
+    let mut count = 0;
+    for (group, bits) in values.iter_mut().zip(bitmap.as_chunks().0) {
+        let bits = u16::from_le_bytes(*bits);
+        let present = mask32x16::from_bitmask(simd, bits.into());
+        i32x16::from_slice(simd, &kept[count..][..GROUP]).expand(present).store_array(group);
+        count += bits.count_ones() as usize;
+    }
+}
+
+#[inline(always)]
+fn add_steps<S: Simd>(simd: S, first: i32, cells: &mut [Group]) {
+    let (zeros, mut before) = (i32x16::splat(simd, 0), i32x16::splat(simd, first));
+    for group in cells {
+        let mut sums = i32x16::load_array_ref(simd, group);
+        sums += zeros.slide::<{ GROUP - 1 }>(sums);
+        sums += zeros.slide::<{ GROUP - 2 }>(sums);
+        sums += zeros.slide::<{ GROUP - 4 }>(sums);
+        sums += zeros.slide::<{ GROUP - 8 }>(sums);
+        (sums + before).store_array(group);
+        before += sums[GROUP - 1];
     }
 }

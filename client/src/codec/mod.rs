@@ -1,10 +1,17 @@
-//! Compression, block by block. A block that a codec would not shrink falls back to a plainer one,
-//! so no payload is longer than its input.
+//! Compression, block by block. A block that a codec would not shrink by an eighth falls back to a
+//! plainer one, so no payload is longer than its input.
 
+mod general;
 mod lanes;
+mod matrix;
+mod planes;
 mod rows;
+mod words;
 
+use fearless_simd::Level;
 use humpyard_proto::{Error, Result};
+
+use self::general::{Trials, compress_lz4, compress_zstd, decompress_lz4};
 
 /// How a writer compresses its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,23 +38,24 @@ const ROWS: u8 = 3;
 
 const ZSTD_LEVEL: i32 = 1;
 
-/// Bytes that are written before they are read, so they are zeroed only when they grow.
+/// Values that are written before they are read, so they are zeroed only when they grow.
 #[derive(Default)]
-struct Scratch(Vec<u8>);
+struct Scratch<T>(Vec<T>);
 
-impl Scratch {
-    fn take(&mut self, bytes: usize) -> &mut [u8] {
-        if self.0.len() < bytes {
-            self.0 = vec![0; bytes.next_multiple_of(16 << 10)];
+impl<T: Clone + Default> Scratch<T> {
+    fn take(&mut self, length: usize) -> &mut [T] {
+        if self.0.len() < length {
+            self.0 = vec![T::default(); length.next_multiple_of((4 << 10) / size_of::<T>())];
         }
-        &mut self.0[..bytes]
+        &mut self.0[..length]
     }
 }
 
 pub struct Encoder {
     codec: Codec,
     rows: rows::Encoder,
-    general: Scratch,
+    general: Scratch<u8>,
+    trials: Trials,
     zstd: Option<zstd::bulk::Compressor<'static>>,
 }
 
@@ -55,60 +63,46 @@ impl Encoder {
     pub fn new(codec: Codec) -> Result<Self> {
         let zstd = (codec == Codec::Zstd).then(|| zstd::bulk::Compressor::new(ZSTD_LEVEL));
         let zstd = zstd.transpose().map_err(Error::internal)?;
-        Ok(Self { codec, rows: rows::Encoder::default(), general: Scratch::default(), zstd })
+        let rows = rows::Encoder::new(Level::new());
+        Ok(Self { codec, rows, general: Scratch::default(), trials: Trials::default(), zstd })
     }
 
     /// Returns the codec number and the payload.
     pub fn encode<'a>(&'a mut self, raw: &'a [u8]) -> (u8, &'a [u8]) {
-        let mut best = (PLAIN, raw);
-        let mut consider = |codec, payload: &'a [u8]| {
-            if payload.len() < best.1.len() {
-                best = (codec, payload);
-            }
+        let packed = match self.codec {
+            Codec::None => return (PLAIN, raw),
+            Codec::Rows { fields } => self.rows.encode(raw, fields),
+            Codec::Lz4 | Codec::Zstd => None,
         };
-        match (self.codec, &mut self.zstd) {
-            (Codec::None, _) => {}
-            (_, Some(zstd)) => {
-                let output = self.general.take(raw.len());
-                // It fails when the output would be longer than the input.
-                if let Ok(length) = zstd.compress_to_buffer(raw, output) {
-                    consider(ZSTD, &output[..length]);
-                }
-            }
-            (Codec::Rows { fields }, _) => {
-                let packed = self.rows.encode(raw, fields);
-                packed.into_iter().for_each(|payload| consider(ROWS, payload));
-                // Wide values that repeat, such as a few distinct doubles, suit LZ4 better.
-                if packed.is_none_or(|payload| payload.len() * 3 > raw.len() * 2) {
-                    consider(LZ4, compress_lz4(raw, &mut self.general));
-                }
-            }
-            _ => consider(LZ4, compress_lz4(raw, &mut self.general)),
+        let best = packed.filter(|packed| packed.len() < raw.len());
+        let best = best.map_or((PLAIN, raw), |packed| (ROWS, packed));
+        // Wide values that repeat, such as a few distinct doubles, suit LZ4 better than lanes.
+        if best.1.len() * 3 <= raw.len() * 2 {
+            return best;
         }
-        best
+        let number = if self.zstd.is_some() { ZSTD } else { LZ4 };
+        let worthwhile = best.1.len() - best.1.len() / 8;
+        let compressed = self.trials.run(worthwhile, || match &mut self.zstd {
+            Some(zstd) => compress_zstd(zstd, raw, &mut self.general),
+            None => compress_lz4(raw, &mut self.general),
+        });
+        compressed.map_or(best, |payload| (number, payload))
     }
 }
 
-fn compress_lz4<'a>(raw: &[u8], scratch: &'a mut Scratch) -> &'a [u8] {
-    let output = scratch.take(lz4_flex::block::get_maximum_output_size(raw.len()));
-    let length =
-        lz4_flex::block::compress_into(raw, output).expect("the output has room for any input");
-    &output[..length]
-}
-
-/// Fills `raw` exactly, or returns `None`.
-fn decompress_lz4(payload: &[u8], raw: &mut [u8]) -> Option<()> {
-    (lz4_flex::block::decompress_into(payload, raw).ok()? == raw.len()).then_some(())
-}
-
-#[derive(Default)]
 pub struct Decoder {
-    rows: Scratch,
+    rows: rows::Decoder,
     zstd: Option<zstd::bulk::Decompressor<'static>>,
 }
 
+impl Default for Decoder {
+    fn default() -> Self {
+        Self { rows: rows::Decoder::new(Level::new()), zstd: None }
+    }
+}
+
 impl Decoder {
-    /// Fills `raw` exactly or fails. No payload makes it allocate more than `raw` holds.
+    /// Fills `raw` exactly or fails. Its buffers follow the size of `raw`, whatever the payload says.
     pub fn decode(&mut self, codec: u8, payload: &[u8], raw: &mut [u8]) -> Result<()> {
         let decoded = match codec {
             PLAIN => (payload.len() == raw.len()).then(|| raw.copy_from_slice(payload)),
@@ -117,7 +111,7 @@ impl Decoder {
                 let length = self.zstd.get_or_insert_default().decompress_to_buffer(payload, raw);
                 length.is_ok_and(|length| length == raw.len()).then_some(())
             }
-            ROWS => rows::decode(payload, raw, &mut self.rows),
+            ROWS => self.rows.decode(payload, raw),
             _ => {
                 return Err(Error::invalid(format!(
                     "a block uses codec {codec}, which this client does not know"

@@ -11,20 +11,48 @@ fn record(cells: &[u32], variable: &[u8]) -> Vec<u8> {
 }
 
 prop_compose! {
-    /// Rows whose lanes each have their own offset and width, from none to all 32 bits.
-    fn rows()(fields in prop_oneof![0..8u32, 63..67u32], longest in prop_oneof![Just(0), 0..40usize])(
+    /// Rows whose lanes each have their own offset, width and pattern.
+    fn rows()(fields in prop_oneof![4 => 0..12u32, 1 => 63..67u32], longest in prop_oneof![Just(0), 0..40usize])(
         fields in Just(fields),
-        lanes in vec((prop_oneof![Just(0), any::<u32>()], 0..=32u32), 2 * (fields.div_ceil(64) + fields) as usize),
-        rows in vec((any::<u64>(), vec(0..4u8, 0..=longest)), 0..70),
+        lanes in vec((prop_oneof![Just(0), any::<u32>()], 0..=32u32, 0..6u8), 2 * (fields.div_ceil(64) + fields) as usize),
+        rows in vec((any::<u64>(), vec(word(), 0..=longest)), 0..140),
     ) -> (u32, Vec<u8>) {
-        let row = |(seed, variable): &(u64, Vec<u8>)| {
-            let cell = |(n, (base, bits)): (u32, &(u32, u32))| {
-                base.wrapping_add((seed.rotate_left(n) % (1 << bits)) as u32)
-            };
-            record(&(0..).zip(&lanes).map(cell).collect::<Vec<_>>(), variable)
+        let mut above = vec![0u32; lanes.len()];
+        let row = |(seed, variable): &(u64, Vec<u64>)| {
+            for ((n, &(base, bits, pattern)), above) in (0..).zip(&lanes).zip(&mut above) {
+                let (spread, is_rare) = ((seed.rotate_left(n) % (1 << bits)) as u32, seed % 5 == 0);
+                *above = match pattern {
+                    0 => base.wrapping_add(spread) << (n % 32),
+                    1 => above.wrapping_add(spread),
+                    2 if !is_rare => *above,
+                    3 if !is_rare => 0,
+                    _ => base.wrapping_add(spread),
+                };
+            }
+            record(&above, &variable.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
         };
         (fields, rows.iter().flat_map(row).collect())
     }
+}
+
+/// Of any length before its padding, and often one that has come before.
+fn word() -> impl Strategy<Value = u64> {
+    (prop_oneof![0..4u32, any::<u32>()], 0..64u32)
+        .prop_map(|(seed, cut)| (u64::from(noise(seed)) * 0x1_0000_0001) >> (cut / 8 * 8))
+}
+
+/// Each set of vector instructions that this processor has.
+fn levels() -> Vec<Level> {
+    let best = Level::new();
+    #[cfg(target_arch = "x86_64")]
+    let lesser = [
+        best.as_avx2().map(Level::Avx2),
+        best.as_sse4_2().map(Level::Sse4_2),
+        best.as_sse2().map(Level::Sse2),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let lesser = [None];
+    lesser.into_iter().flatten().chain([best]).collect()
 }
 
 fn any_codec() -> impl Strategy<Value = Codec> {
@@ -49,19 +77,25 @@ fn round_trip(codec: Codec, raw: &[u8]) -> (u8, usize) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn rows_round_trip_through_reused_buffers(blocks in vec(rows(), 1..4)) {
-        let (mut encoder, mut scratch) = (rows::Encoder::default(), Scratch::default());
+    fn rows_round_trip_through_reused_buffers_on_every_processor(blocks in vec(rows(), 1..4)) {
+        let mut codecs: Vec<_> =
+            levels().into_iter().map(|level| (rows::Encoder::new(level), rows::Decoder::new(level))).collect();
         for (fields, raw) in blocks {
-            let payload = encoder.encode(&raw, fields);
-            prop_assert_eq!(payload.is_some(), crate::records::count(&raw).unwrap() >= 3);
-            if let Some(payload) = payload {
-                let mut decoded = vec![0xAA; raw.len()];
-                rows::decode(payload, &mut decoded, &mut scratch).unwrap();
-                prop_assert_eq!(decoded, raw);
+            let mut payloads = Vec::new();
+            for (encoder, decoder) in &mut codecs {
+                let payload = encoder.encode(&raw, fields);
+                prop_assert_eq!(payload.is_some(), crate::records::count(&raw).unwrap() >= 2);
+                if let Some(payload) = payload {
+                    let mut decoded = vec![0xAA; raw.len()];
+                    decoder.decode(payload, &mut decoded).unwrap();
+                    prop_assert_eq!(&decoded, &raw);
+                    payloads.push(payload.to_vec());
+                }
             }
+            prop_assert!(payloads.iter().all(|payload| *payload == payloads[0]));
         }
     }
 
@@ -92,7 +126,7 @@ proptest! {
             payload.pop();
             let (mut decoder, mut decoded) = (Decoder::default(), vec![0; claimed_bytes.unwrap_or(raw.len())]);
             decoder.decode(number, &payload, &mut decoded).ok();
-            prop_assert!(decoder.rows.0.len() <= decoded.len().next_multiple_of(16 << 10));
+            prop_assert!(decoder.rows.buffer_bytes() <= 2 * decoded.len() + payload.len() + (400 << 10));
         }
     }
 
@@ -142,4 +176,38 @@ fn rows_fall_back_where_packing_would_not_pay() {
         round_trip(codec, &(0..99).flat_map(|n| noise(n).to_le_bytes()).collect::<Vec<_>>()).0,
         PLAIN
     );
+}
+
+/// The bits that each row takes, when its one field is `value` and it ends in `variable`.
+fn bits_per_row(value: impl Fn(u32) -> u32, variable: impl Fn(u32) -> Vec<u8>) -> usize {
+    let raw: Vec<u8> = (0..800).flat_map(|n| record(&[0, 0, value(n), 0], &variable(n))).collect();
+    let (number, bytes) = round_trip(Codec::Rows { fields: 1 }, &raw);
+    assert_eq!(number, ROWS);
+    bytes * 8 / 800
+}
+
+#[test]
+fn sorted_keys_nulls_repeats_and_round_numbers_take_only_the_bits_that_vary() {
+    let fixed = |value: fn(u32) -> u32| bits_per_row(value, |_| Vec::new());
+    assert_eq!(fixed(|n| n * 1000 + noise(n) % 4), 4);
+    assert_eq!(fixed(|n| if n % 8 == 0 { 0 } else { 2_450_000 + noise(n) % 256 }), 8);
+    assert_eq!(fixed(|n| noise(n / 8)), 5);
+    assert_eq!(fixed(|n| (noise(n) % 8) << 20), 3);
+}
+
+#[test]
+fn a_repeated_word_takes_a_byte_and_long_text_goes_to_lz4() {
+    let modes = [b"AIR\0\0\0\0\0", b"REG AIR\0", b"TRUCK\0\0\0"];
+    assert_eq!(bits_per_row(|_| 0, |n| modes[noise(n) as usize % 3].to_vec()), 8);
+    let text: Vec<u8> = (0..2000).map(|n| noise(n) as u8).collect();
+    assert!(bits_per_row(|_| 0, |n| text[noise(n) as usize % 1900..][..96].to_vec()) < 96 * 2);
+}
+
+#[test]
+fn compression_rests_while_it_does_not_pay_and_then_returns() {
+    let mut encoder = Encoder::new(Codec::Lz4).unwrap();
+    let random: Vec<u8> = (0..500).flat_map(|n| noise(n).to_le_bytes()).collect();
+    assert!((0..100).all(|_| encoder.encode(&random).0 == PLAIN));
+    let numbers: Vec<u8> = (0..40).map(|_| encoder.encode(&[0; 2000]).0).collect();
+    assert!(numbers.is_sorted() && numbers[0] == PLAIN && numbers[31] == LZ4, "{numbers:?}");
 }

@@ -4,6 +4,7 @@ mod arena;
 mod outbox;
 mod push;
 mod route;
+mod sorted;
 
 use std::sync::Arc;
 
@@ -159,16 +160,14 @@ impl Writer {
     /// last one, which is empty if it has no records left.
     async fn flush(&mut self, finishing: bool) -> Result<()> {
         self.flushing = true;
-        let sorted = self.arena.sort();
-        let (mut raw, mut start) = (Vec::new(), 0);
-        for (partition, &end) in (0..).zip(self.arena.ends()) {
-            let mut addresses = &sorted[std::mem::replace(&mut start, end) as usize..end as usize];
+        let mut sorted = self.arena.sort();
+        for (partition, mut entries) in (0..).zip(sorted.partitions()) {
             let sequence = &mut self.sequences[partition as usize];
-            let mut more = !addresses.is_empty() || (finishing && *sequence > 0);
+            let mut more = !entries.is_empty() || (finishing && *sequence > 0);
             while more {
-                let continues = self.arena.gather(&mut addresses, &mut raw);
-                more = !addresses.is_empty();
-                let (codec, payload) = self.encoder.encode(&raw);
+                let (raw, continues) = sorted.gather(&mut entries);
+                more = !entries.is_empty();
+                let (codec, payload) = self.encoder.encode(raw);
                 let header = Header {
                     partition,
                     map: self.map,
@@ -184,6 +183,7 @@ impl Writer {
                     .ok_or_else(|| Error::invalid("a partition has over 2^32 blocks"))?;
             }
         }
+        drop(sorted);
         self.outbox.send();
         self.arena.clear();
         self.flushing = false;
