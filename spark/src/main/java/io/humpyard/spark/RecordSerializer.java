@@ -1,6 +1,7 @@
 package io.humpyard.spark;
 
-import java.io.ByteArrayOutputStream;
+import java.io.OutputStream;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.spark.serializer.SerializationStream;
@@ -34,6 +35,8 @@ final class RecordSerializer {
 
   /** This many open streams take about as much. */
   private static final int MAX_OPEN_STREAMS = 800;
+
+  private static final int MAX_ARRAY_BYTES = Integer.MAX_VALUE - 16;
 
   private final SerializerInstance serializer;
   private final PageWriter pages;
@@ -77,7 +80,7 @@ final class RecordSerializer {
   private void addToStream(int partition, Object key, Object value) {
     Stream stream = open.computeIfAbsent(partition, absent -> new Stream());
     stream.add(key, value);
-    if (stream.size() >= STREAM_BYTES) {
+    if (stream.count >= STREAM_BYTES) {
       open.remove(partition).end(partition);
     }
   }
@@ -107,16 +110,43 @@ final class RecordSerializer {
     return new PartitionedPairBuffer<>(64);
   }
 
-  private final class Stream extends ByteArrayOutputStream {
+  /** Java's own buffer takes a lock in every call, and there are several calls for each pair. */
+  private final class Stream extends OutputStream {
+    byte[] bytes = new byte[64];
+    int count;
     final SerializationStream objects = serializer.serializeStream(this);
+
+    @Override
+    public void write(int value) {
+      makeRoom(1);
+      bytes[count++] = (byte) value;
+    }
+
+    @Override
+    public void write(byte[] source, int offset, int length) {
+      makeRoom(length);
+      System.arraycopy(source, offset, bytes, count, length);
+      count += length;
+    }
+
+    private void makeRoom(int length) {
+      long needed = (long) count + length;
+      if (needed > MAX_ARRAY_BYTES) {
+        throw new HumpyardException("a pair takes over " + MAX_ARRAY_BYTES + " bytes");
+      }
+      if (needed > bytes.length) {
+        long roomy = Math.min(2L * bytes.length, MAX_ARRAY_BYTES);
+        bytes = Arrays.copyOf(bytes, (int) Math.max(needed, roomy));
+      }
+    }
 
     void add(Object key, Object value) {
       objects.writeKey(key, ANY).writeValue(value, ANY);
     }
 
     void emit(int partition) {
-      pages.write(partition, buf, Platform.BYTE_ARRAY_OFFSET, count);
-      reset();
+      pages.write(partition, bytes, Platform.BYTE_ARRAY_OFFSET, count);
+      count = 0;
     }
 
     void end(int partition) {
