@@ -26,8 +26,16 @@ fn main() -> ExitCode {
     }
 }
 
-#[tokio::main]
-async fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command) -> anyhow::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if matches!(command, Command::Worker(_)) {
+        // Disk threads and the kernel need the other cores, and each call wakes a thread that is idle.
+        runtime.worker_threads(std::thread::available_parallelism()?.get().div_ceil(2));
+    }
+    runtime.enable_all().build()?.block_on(dispatch(command))
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Master(args) => servers::master(args).await,
         Command::Worker(args) => servers::worker(args).await,

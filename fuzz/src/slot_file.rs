@@ -7,7 +7,8 @@ use humpyard_proto::rpc::Cursor;
 use humpyard_proto::{SlotKey, block};
 use humpyard_worker::DiskFile;
 use humpyard_worker::file::{
-    ENTRIES_PER_PAGE, ENTRY_BYTES, Manifest, Query, TRAILER_BYTES, read_page, write_run,
+    ENTRIES_PER_PAGE, ENTRY_BYTES, Listed, Manifest, Query, Sorted, TRAILER_BYTES, read_page,
+    write_run,
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -84,7 +85,8 @@ pub fn file_of(runs: &[u32]) -> Vec<u8> {
     let (file, mut end) = (MemoryFile::default(), 0);
     let mut manifest = Manifest { generation: 1, ..Manifest::default() };
     for &count in runs {
-        let run = write_run(&file, end, &[&blocks::frame(count)], count as usize, &|| ());
+        let frame = Listed::new(blocks::frame(count)).expect("whole blocks");
+        let run = write_run(&file, end, &Sorted::new(vec![frame]), &|| ());
         let run = run.expect("memory takes any write");
         end = run.end();
         manifest.runs.push(run);

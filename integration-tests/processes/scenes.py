@@ -1,5 +1,6 @@
 """How tests set Spark up, steer its tasks and learn what it did."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -65,17 +66,22 @@ def frozen(servers):
             server.thaw()
 
 
-def delete_files(cluster, shuffle, workers):
-    """Takes a committed shuffle's files from under running workers, unknown to the master."""
+def delete_files(cluster, shuffles, workers):
+    """Takes committed shuffles' files from under running workers, unknown to the master."""
 
     def committed():
         rows = cluster.json("shuffles")
-        return [r for r in rows if r["shuffle"] == shuffle and r["state"] == "committed"]
+        return [r for r in rows if r["shuffle"] in shuffles and r["state"] == "committed"]
 
-    wait_until(committed, "the shuffle is committed")
-    pattern = f"{committed()[0]['generation']}-*.slot"
-    files = [file for worker in workers for file in worker.folder.rglob(pattern)]
-    assert files
+    wait_until(lambda: len(committed()) == len(shuffles), "the shuffles are committed")
+    patterns = [f"{row['generation']}-*.slot" for row in committed()]
+    files = [file for w in workers for pattern in patterns for file in w.folder.rglob(pattern)]
+    assert len(files) >= len(shuffles)
+    # Otherwise they would serve the shuffles from memory.
+    for worker in workers:
+        worker.end(signal.SIGTERM)
+        worker.start()
+    cluster.wait_until_ready()
     for file in files:
         file.unlink()
 

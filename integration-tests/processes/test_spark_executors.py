@@ -104,7 +104,7 @@ def test_killed_executors_cost_only_their_running_tasks(spark, cluster, scripts,
     reducers.release("0-0-0")
     maps.release("3-0-0")
     chosen = spark.run(winners, 0)
-    delete_files(cluster, 0, cluster.workers)
+    delete_files(cluster, {0}, cluster.workers)
     assert spark.run(kept_digest) == expected
     assert set(spark.run(winners, 0)).isdisjoint(chosen)
 

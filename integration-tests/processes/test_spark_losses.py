@@ -91,8 +91,7 @@ def test_one_failure_finds_the_lost_maps_of_more_shuffles_than_spark_has_attempt
     victim = cluster.workers[0]
     lost = union.maps_on(victim)
     assert len({shuffle for shuffle, _ in lost}) > 4
-    for shuffle in {shuffle for shuffle, _ in lost}:
-        delete_files(cluster, shuffle, [victim])
+    delete_files(cluster, {shuffle for shuffle, _ in lost}, [victim])
     assert union.check_recovery(lost) == 1
 
 
@@ -229,7 +228,7 @@ def test_indeterminate_stage(spark, cluster, tmp_path, job, last_stage_reads):
             for file in local_files:
                 file.unlink()
         else:
-            delete_files(cluster, 1, cluster.workers)
+            delete_files(cluster, {1}, cluster.workers)
         script.release("1-0-0")
         try:
             outcome = result.result()

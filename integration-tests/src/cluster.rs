@@ -150,8 +150,15 @@ impl Cluster {
             .collect()
     }
 
+    /// Restarts a worker, so that it has only its committed files to read from.
+    pub async fn empty_memory(&mut self, worker: &Address) {
+        self.crash(worker).await;
+        self.restart(worker).await;
+    }
+
     /// Damages the middle of the worker's one committed file.
-    pub fn flip_a_bit(&self, worker: &Address) {
+    pub async fn flip_a_bit(&mut self, worker: &Address) {
+        self.empty_memory(worker).await;
         let [file] = &self.files(worker, ".slot")[..] else { panic!("it has not one file") };
         let mut bytes = std::fs::read(file).unwrap();
         let middle = bytes.len() / 2;

@@ -72,6 +72,10 @@ impl Disk for FaultyDisk {
         self.real.open(name)
     }
 
+    fn open_uncached(&self, name: &str) -> Option<Arc<dyn DiskFile>> {
+        self.real.open_uncached(name)
+    }
+
     fn publish(&self, from: &str, to: &str) -> io::Result<()> {
         self.real.publish(from, to)
     }

@@ -8,10 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use humpyard_proto::{Error, Result, RunId};
+use humpyard_proto::{Error, Result, RunId, SlotKey};
 use humpyard_transport::Hop;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+use crate::kept::{HeldRun, Kept};
 
 /// With less, a share could not hold one whole frame in transit.
 pub const MIN_MEMORY_PER_DISK: u64 = 32 << 20;
@@ -62,6 +64,8 @@ pub struct Budget {
     replicas: Share,
     fetches: Share,
     pressure: Notify,
+    /// They are in the buffers' share, and are not counted as in use.
+    kept: Mutex<Kept>,
 }
 
 impl Budget {
@@ -83,6 +87,7 @@ impl Budget {
             replicas: Share::new(eighth),
             fetches: Share::new(eighth),
             pressure: Notify::new(),
+            kept: Mutex::default(),
         })
     }
 
@@ -103,34 +108,57 @@ impl Budget {
     }
 
     pub fn buffered(&self) {
-        if self.should_flush() {
+        self.make_room();
+        if self.should_flush(0) {
             self.pressure.notify_waiters();
         }
     }
 
+    /// Leaves a run that has been written in memory, for as long as there is room.
+    pub fn keep(&self, key: SlotKey, run: Arc<HeldRun>) {
+        self.kept.lock().add(key, run);
+        self.make_room();
+    }
+
+    pub fn forget(&self, key: SlotKey) {
+        self.kept.lock().drop_slot(key);
+    }
+
+    /// Kept runs go long before a sender would have to wait for them.
+    fn make_room(&self) {
+        let mut kept = self.kept.lock();
+        kept.drop_oldest(self.buffers.used().saturating_sub(self.buffers.bytes / 4 * 3));
+    }
+
     /// Flushing starts at half full: later would stall senders, and sooner would shorten runs.
-    pub fn should_flush(&self) -> bool {
-        self.buffers.used() > self.buffers.bytes / 2
+    /// What the first flusher is writing still counts, so the next starts an eighth later.
+    pub fn should_flush(&self, flusher: usize) -> bool {
+        self.buffered_bytes() > (self.buffers.bytes / 8 * (4 + flusher)) as u64
     }
 
     /// Whether frames come faster than the disk takes them.
     pub fn is_backed_up(&self) -> bool {
-        self.buffers.used() > self.buffers.bytes / 8 * 7
+        self.buffered_bytes() > self.buffers.bytes as u64 / 8 * 7
     }
 
-    /// Completes when more is buffered, after this call, while [`Self::should_flush`] holds.
+    /// Completes when more is buffered, after this call, while a flusher should be at work.
     pub fn next_pressure(&self) -> impl Future<Output = ()> {
         self.pressure.notified()
     }
 
+    /// What waits for the disk.
     pub fn buffered_bytes(&self) -> u64 {
-        self.buffers.used() as u64
+        let kept = self.kept.lock();
+        (self.buffers.used() - kept.bytes()) as u64
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        self.kept.lock().bytes() as u64
     }
 
     pub fn used_bytes(&self) -> u64 {
-        [&self.buffers, &self.pushes, &self.replicas, &self.fetches]
-            .iter()
-            .map(|s| s.used() as u64)
-            .sum()
+        let passing =
+            [&self.pushes, &self.replicas, &self.fetches].map(|share| share.used() as u64);
+        self.buffered_bytes() + passing.iter().sum::<u64>()
     }
 }

@@ -1,6 +1,7 @@
 //! Storage as the worker sees it. A simulation can supply its own.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +10,9 @@ use humpyard_proto::{Error, ErrorKind};
 /// With two, one run is sorted while another is written.
 pub const FLUSHERS_PER_DISK: usize = 2;
 
+/// A write can bypass the kernel's cache where its address and its offset are multiples of this.
+pub const ALIGNMENT: usize = 4 << 10;
+
 pub type Job = Box<dyn FnOnce() + Send>;
 
 /// Which of a disk's threads run a job. A queue in one lane delays no other.
@@ -16,6 +20,7 @@ pub type Job = Box<dyn FnOnce() + Send>;
 pub enum Lane {
     /// The [`FLUSHERS_PER_DISK`] threads, which only write runs and so always free memory.
     Flush,
+    /// Reads, and the sorting that they wait for.
     Read,
     /// Syncs and deletions.
     Sync,
@@ -37,6 +42,10 @@ pub trait Disk: Send + Sync + 'static {
     /// Creates the file, or empties it.
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    /// Opens a file that exists for writes that bypass the kernel's cache, if the disk can.
+    fn open_uncached(&self, _name: &str) -> Option<Arc<dyn DiskFile>> {
+        None
+    }
     /// Renames a file so that the new name survives a power cut.
     fn publish(&self, from: &str, to: &str) -> io::Result<()>;
     /// Succeeds if the file is absent.
@@ -50,6 +59,8 @@ pub trait Disk: Send + Sync + 'static {
 pub trait DiskFile: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
+    /// A hint that these bytes will soon be read.
+    fn prepare(&self, _range: Range<u64>) {}
     fn size(&self) -> io::Result<u64>;
     fn sync(&self) -> io::Result<()>;
 }

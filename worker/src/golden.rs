@@ -10,7 +10,7 @@ use humpyard_testing::{assert_names_both_versions, assert_unchanged, golden};
 use tempfile::TempDir;
 
 use super::*;
-use crate::file::{ENTRIES_PER_PAGE, Manifest, Query, read_page, write_run};
+use crate::file::{ENTRIES_PER_PAGE, Listed, Manifest, Query, Sorted, read_page, write_run};
 use crate::slot::Worth;
 
 const IDENTITY_NAME: &str = "identity.json";
@@ -37,9 +37,9 @@ fn written_slot() -> Vec<u8> {
     let (generation, slot) = (KEY.generation.0, KEY.slot.0);
     let mut manifest = Manifest { generation, slot, runs: Vec::new(), edition: EDITION };
     for blocks in runs() {
-        let frames: Vec<&[u8]> = blocks.iter().rev().map(Vec::as_slice).collect();
+        let frames = blocks.iter().rev().map(|block| Listed::new(block).unwrap()).collect();
         let end = manifest.runs.last().map_or(0, file::Run::end);
-        manifest.runs.push(write_run(file.as_file(), end, &frames, frames.len(), &|| ()).unwrap());
+        manifest.runs.push(write_run(file.as_file(), end, &Sorted::new(frames), &|| ()).unwrap());
     }
     [fs::read(file).unwrap(), manifest.to_bytes()].concat()
 }

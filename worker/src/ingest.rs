@@ -67,7 +67,7 @@ impl Parts {
     pub async fn accept(&self, credit: Credit, payload: Bytes) -> Result<()> {
         let blocks = credit.check(&payload)?;
         let keep = async {
-            credit.slot.append_pushed(credit.run, &payload, blocks).await?;
+            credit.slot.append_pushed(credit.hop, credit.run, &payload, blocks).await?;
             self.metrics.received(credit.hop, payload.len());
             Ok(())
         };

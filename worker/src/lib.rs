@@ -11,7 +11,9 @@ mod golden;
 mod heartbeat;
 mod identity;
 mod ingest;
+mod kept;
 mod local_disk;
+mod local_file;
 mod membership;
 mod metrics;
 mod parts;
@@ -93,8 +95,8 @@ impl Worker {
         });
 
         for volume in parts.store.volumes() {
-            for _ in 0..FLUSHERS_PER_DISK {
-                tasks.spawn_vital(flusher::run(volume.clone()));
+            for number in 0..FLUSHERS_PER_DISK {
+                tasks.spawn_vital(flusher::run(volume.clone(), number));
             }
             tasks.spawn_vital(volume.clone().watch());
             tasks.spawn_vital(volume.clone().probe());

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use humpyard_serving::unusable_folder;
 use tracing::warn;
 
 use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane, go_on_without};
+use crate::local_file::{UncachedFile, without_read_ahead};
 
 /// A twentieth of a disk, up to this, is left free for others who write to it between two
 /// measurements.
@@ -113,11 +114,16 @@ impl Disk for LocalDisk {
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
         let path = self.folder.join(name);
-        Ok(Arc::new(File::options().read(true).write(true).create(true).truncate(true).open(path)?))
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
+        Ok(Arc::new(without_read_ahead(file)))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::open(self.folder.join(name))?))
+        Ok(Arc::new(without_read_ahead(File::open(self.folder.join(name))?)))
+    }
+
+    fn open_uncached(&self, name: &str) -> Option<Arc<dyn DiskFile>> {
+        Some(Arc::new(UncachedFile::open(&self.folder.join(name)).ok()?))
     }
 
     fn publish(&self, from: &str, to: &str) -> io::Result<()> {
@@ -139,24 +145,6 @@ impl Disk for LocalDisk {
 
     fn catalogue(&self) -> &dyn Catalogue {
         &self.catalogue
-    }
-}
-
-impl DiskFile for File {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
-    }
-
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.read_exact_at(bytes, offset)
-    }
-
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
     }
 }
 

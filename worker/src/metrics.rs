@@ -23,6 +23,7 @@ pub struct Metrics {
     disks: IntGaugeVec,
     stored_bytes: IntGauge,
     memory_used_bytes: IntGauge,
+    memory_kept_bytes: IntGauge,
     memory_limit_bytes: IntGauge,
 }
 
@@ -51,6 +52,10 @@ impl Metrics {
             ),
             stored_bytes: gauge("stored_bytes", "Bytes of blocks held, as of the last heartbeat."),
             memory_used_bytes: gauge("memory_used_bytes", "Bytes reserved under the memory limit."),
+            memory_kept_bytes: gauge(
+                "memory_kept_bytes",
+                "Further bytes that spare readers the disk.",
+            ),
             memory_limit_bytes: gauge("memory_limit_bytes", "The memory limit."),
             registry,
         }
@@ -83,6 +88,8 @@ impl Metrics {
 
     pub fn gather(&self, parts: &Parts) -> Vec<MetricFamily> {
         self.memory_used_bytes.set(parts.store.memory_used_bytes() as i64);
+        let kept = parts.store.volumes().iter().map(|volume| volume.budget.kept_bytes());
+        self.memory_kept_bytes.set(kept.sum::<u64>() as i64);
         self.memory_limit_bytes.set(parts.memory_bytes as i64);
         self.holds_live_data.set(parts.holds_live_data().into());
         for condition in Condition::ALL {

@@ -62,8 +62,9 @@ impl Service {
         }
         let parts = self.0.clone();
         let credit = parts.admit(hop, required(offer, "offer")?).await?;
+        let waits_for_credit = payload.is_empty();
         let acknowledge = async move {
-            if payload.is_empty() {
+            if waits_for_credit {
                 payload = next_message(&mut requests).await?.payload;
             }
             parts.accept(credit, payload).await?;
@@ -71,7 +72,11 @@ impl Service {
             within(SENDER_TIMEOUT, "end of the push", requests.message()).await?;
             Ok(Empty {})
         };
-        Ok(stream::once(acknowledge).boxed())
+        if waits_for_credit {
+            return Ok(stream::once(acknowledge).boxed());
+        }
+        // Headers that went ahead of the acknowledgement would wake the sender for nothing.
+        Ok(stream::iter([acknowledge.await]).boxed())
     }
 
     async fn commit(&self, request: CommitCopyRequest) -> Result<CommitCopyReply> {
@@ -107,7 +112,7 @@ impl Service {
         let slot = store.get(SlotKey::new(request.generation, request.slot))?;
         // Every block that the reader's receipts name was appended before its first request.
         if request.cursor.is_none() {
-            slot.flush().await?;
+            slot.make_readable().await?;
         }
         let permit = slot.volume().budget.fetch(RunId(request.run), query.max_bytes).await;
         let (page, permit) = slot.read(query, permit).await?;

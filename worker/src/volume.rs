@@ -269,12 +269,10 @@ impl Volume {
         self.dirty.lock().remove(&key);
     }
 
-    /// The fullest slot makes the longest run, and so the largest reads later.
-    pub fn take_fullest(&self) -> Option<Arc<Slot>> {
+    pub fn take_next_to_flush(&self) -> Option<Arc<Slot>> {
         let mut dirty = self.dirty.lock();
-        let fullest =
-            dirty.values().filter_map(Weak::upgrade).max_by_key(|slot| slot.buffered_bytes())?;
-        dirty.remove(&fullest.key());
-        Some(fullest)
+        let next = dirty.values().filter_map(Weak::upgrade).max_by_key(|slot| slot.urgency())?;
+        dirty.remove(&next.key());
+        Some(next)
     }
 }

@@ -114,3 +114,38 @@ async fn commit_that_outlasts_its_caller_is_finished_all_the_same() {
     cluster.until_all(SlotState::Committed).await;
     assert_eq!(cluster.total("restored_bytes_total").await, 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn primary_serves_a_commit_from_memory_until_new_frames_need_the_room() {
+    let cluster = Cluster::start(2).await;
+    let client = cluster.client().await;
+    let (shuffle, outputs) = Workload::SMALL.write(&client).await;
+    shuffle.commit().await.unwrap();
+    let [primary, peer] = cluster.first_pair().await;
+    let bytes = cluster.slots().await[0].bytes;
+    assert!(cluster.metric(&primary, "memory_kept_bytes").await >= bytes);
+    assert_eq!(cluster.metric(&peer, "memory_kept_bytes").await, 0);
+
+    let set_hung = |hung| {
+        cluster
+            .disk_faults(&primary)
+            .iter()
+            .for_each(|disk| disk.hung.store(hung, Ordering::Relaxed))
+    };
+    set_hung(true);
+    Workload::SMALL.check(&shuffle, &outputs).await;
+    assert_eq!(cluster.metric(&primary, "fetched_bytes_total").await, bytes);
+    set_hung(false);
+
+    // Each of these is kept in turn, and together they are more than the worker's memory.
+    let filler = Workload { records_per_map: 15_000, ..Workload::SMALL };
+    let mut others = Vec::new();
+    for _ in 0..24 {
+        let other = cluster.client().await;
+        filler.write(&other).await.0.commit().await.unwrap();
+        others.push(other);
+    }
+    let taken = cluster.metric(&primary, "pushed_bytes_total").await;
+    assert!(cluster.metric(&primary, "memory_kept_bytes").await < taken - bytes);
+    Workload::SMALL.check(&shuffle, &outputs).await;
+}

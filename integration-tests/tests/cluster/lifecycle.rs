@@ -18,7 +18,9 @@ fn file_count(cluster: &Cluster) -> usize {
 
 async fn until_empty(cluster: &Cluster) {
     eventually("the workers hold nothing", async || {
-        let held = cluster.total("memory_used_bytes").await + cluster.total("copies").await;
+        let held = cluster.total("memory_used_bytes").await
+            + cluster.total("memory_kept_bytes").await
+            + cluster.total("copies").await;
         (file_count(cluster) == 0 && held == 0).then_some(())
     })
     .await;

@@ -71,7 +71,7 @@ async fn search_finds_all_that_a_dead_worker_held_and_spares_a_worker_that_nobod
 
 #[tokio::test(flavor = "multi_thread")]
 async fn search_finds_deleted_files_and_removed_shuffles() {
-    let cluster = Cluster::start(3).await;
+    let mut cluster = Cluster::start(3).await;
     let client = one_copy_client(&cluster).await;
     let kept = receipts(&write_diagonal(&client, 0).await.1);
     let holders = holders(&cluster).await;
@@ -80,6 +80,7 @@ async fn search_finds_deleted_files_and_removed_shuffles() {
     assert_eq!(client.losses().search(Loss::default(), &all).await, Loss::default());
 
     removed.remove().await.unwrap();
+    cluster.empty_memory(&holders[0]).await;
     for file in cluster.files(&holders[0], ".slot") {
         std::fs::remove_file(file).ok();
     }

@@ -68,6 +68,7 @@ async fn reader_leaves_a_copy_whose_disk_hangs_and_returns_to_a_slow_one_if_it_m
     let (shuffle, outputs) = workload.write(&client).await;
     shuffle.commit().await.unwrap();
     let [primary, peer] = cluster.first_pair().await;
+    cluster.empty_memory(&primary).await;
     slow_down(&cluster, &primary, 3000);
     workload.check(&shuffle, &outputs).await;
     assert!(cluster.metric(&peer, "fetched_bytes_total").await > 0);

@@ -71,7 +71,7 @@ async fn copy_that_a_read_finds_damaged_is_made_again() {
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     shuffle.commit().await.unwrap();
     let [primary, peer] = cluster.first_pair().await;
-    cluster.flip_a_bit(&primary);
+    cluster.flip_a_bit(&primary).await;
     Workload::SMALL.check(&shuffle, &outputs).await;
     until_restored(&cluster).await;
 

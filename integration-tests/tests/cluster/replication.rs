@@ -278,23 +278,27 @@ async fn workers_that_stop_cleanly_keep_what_was_not_committed() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn damaged_copy_is_read_from_the_other() {
-    let cluster = Cluster::start(2).await;
+    let mut cluster = Cluster::start(2).await;
     let client = cluster.client().await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     shuffle.commit().await.unwrap();
     let [primary, peer] = cluster.first_pair().await;
-    cluster.flip_a_bit(&primary);
+    cluster.flip_a_bit(&primary).await;
     Workload::SMALL.check(&shuffle, &outputs).await;
     assert!(cluster.metric(&peer, "fetched_bytes_total").await > 0);
+    let bytes = cluster.slots().await[0].bytes;
+    cluster.until_metric(&primary, "restored_bytes_total", bytes).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_damaged_copies_are_an_error() {
-    let cluster = Cluster::start(2).await;
+    let mut cluster = Cluster::start(2).await;
     let client = cluster.client().await;
     let (shuffle, outputs) = Workload::SMALL.write(&client).await;
     shuffle.commit().await.unwrap();
-    cluster.workers().iter().for_each(|worker| cluster.flip_a_bit(worker));
+    for worker in cluster.workers() {
+        cluster.flip_a_bit(&worker).await;
+    }
     assert!(
         read_all(&shuffle, 0..10, &outputs).await.unwrap_err().to_string().contains("checksum")
     );

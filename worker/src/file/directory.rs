@@ -42,6 +42,14 @@ impl Entry {
     }
 }
 
+/// A run's entries, which are in the order of their keys.
+pub trait Index {
+    /// The entry of the run's `index`th block, if it has that many.
+    fn get(&mut self, index: u32) -> io::Result<Option<Entry>>;
+    /// The index of the first block whose key is `key` or later.
+    fn seek(&mut self, key: u64) -> io::Result<u32>;
+}
+
 /// Holds one page. The operating system's cache keeps the others.
 pub struct Directory<'a> {
     file: &'a dyn DiskFile,
@@ -53,28 +61,6 @@ pub struct Directory<'a> {
 impl<'a> Directory<'a> {
     pub fn new(file: &'a dyn DiskFile, run: &'a Run) -> Self {
         Self { file, run, loaded: None, page: Vec::new() }
-    }
-
-    /// The entry of the run's `index`th block, if it has that many.
-    pub fn get(&mut self, index: u32) -> io::Result<Option<Entry>> {
-        if index >= self.run.blocks {
-            return Ok(None);
-        }
-        self.load(index / ENTRIES_PER_PAGE)?;
-        let entry = Entry::read(&self.page[(index % ENTRIES_PER_PAGE) as usize]);
-        if entry.length as usize > MAX_BLOCK_BYTES {
-            return Err(damaged("a directory entry is longer than any block"));
-        }
-        Ok(Some(entry))
-    }
-
-    /// The index of the first block whose key is `key` or later.
-    pub fn seek(&mut self, key: u64) -> io::Result<u32> {
-        let pages_before = self.run.page_keys.partition_point(|first| *first < key) as u32;
-        let Some(page) = pages_before.checked_sub(1) else { return Ok(0) };
-        self.load(page)?;
-        Ok(page * ENTRIES_PER_PAGE
-            + self.page.partition_point(|entry| Entry::read(entry).key() < key) as u32)
     }
 
     fn load(&mut self, page: u32) -> io::Result<()> {
@@ -92,5 +78,27 @@ impl<'a> Directory<'a> {
         }
         self.loaded = Some(page);
         Ok(())
+    }
+}
+
+impl Index for Directory<'_> {
+    fn get(&mut self, index: u32) -> io::Result<Option<Entry>> {
+        if index >= self.run.blocks {
+            return Ok(None);
+        }
+        self.load(index / ENTRIES_PER_PAGE)?;
+        let entry = Entry::read(&self.page[(index % ENTRIES_PER_PAGE) as usize]);
+        if entry.length as usize > MAX_BLOCK_BYTES {
+            return Err(damaged("a directory entry is longer than any block"));
+        }
+        Ok(Some(entry))
+    }
+
+    fn seek(&mut self, key: u64) -> io::Result<u32> {
+        let pages_before = self.run.page_keys.partition_point(|first| *first < key) as u32;
+        let Some(page) = pages_before.checked_sub(1) else { return Ok(0) };
+        self.load(page)?;
+        Ok(page * ENTRIES_PER_PAGE
+            + self.page.partition_point(|entry| Entry::read(entry).key() < key) as u32)
     }
 }

@@ -1,6 +1,7 @@
 //! The table of a file's runs.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 use humpyard_proto::{SlotKey, check_version};
@@ -50,6 +51,14 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn has_any_of(&self, maps: &Range<u32>) -> bool {
+        maps.start <= self.highest_map && self.lowest_map < maps.end
+    }
+
+    pub fn has_only(&self, maps: &Range<u32>) -> bool {
+        maps.contains(&self.lowest_map) && maps.contains(&self.highest_map)
+    }
+
     pub fn directory_offset(&self) -> u64 {
         self.offset + u64::from(self.block_bytes)
     }

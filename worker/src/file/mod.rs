@@ -7,14 +7,16 @@
 mod directory;
 mod manifest;
 mod read;
+mod sorted;
 mod write;
 
 use humpyard_proto::SlotKey;
 
 pub use self::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
 pub use self::manifest::{Manifest, Run, TRAILER_BYTES};
-pub use self::read::{Query, read_page};
-pub use self::write::{SORT_BYTES_PER_BLOCK, write_run};
+pub use self::read::{Query, Source, read_page, read_page_from};
+pub use self::sorted::{Listed, SORT_BYTES_PER_BLOCK, Sorted};
+pub use self::write::write_run;
 
 pub fn open_name(key: SlotKey) -> String {
     format!("{}-{}.open", key.generation, key.slot)

@@ -24,16 +24,18 @@ fn block((partition, map, sequence): Name) -> Vec<u8> {
     bytes
 }
 
+fn sorted(names: &[Name]) -> Sorted<Vec<u8>> {
+    let frame = |names: &[Name]| Listed::new(names.iter().copied().flat_map(block).collect());
+    Sorted::new(names.chunks(7).map(|names| frame(names).unwrap()).collect())
+}
+
 fn committed_file(runs: &[Vec<Name>]) -> File {
     let file = tempfile::tempfile().unwrap();
     let mut manifest =
         Manifest { generation: KEY.generation.0, slot: KEY.slot.0, ..Manifest::default() };
     let mut end = 0;
     for names in runs {
-        let frames: Vec<Vec<u8>> =
-            names.chunks(7).map(|names| names.iter().copied().flat_map(block).collect()).collect();
-        let frames: Vec<&[u8]> = frames.iter().map(Vec::as_slice).collect();
-        let run = write_run(&file, end, &frames, names.len(), &|| ()).unwrap();
+        let run = write_run(&file, end, &sorted(names), &|| ()).unwrap();
         end = run.end();
         manifest.runs.push(run);
     }
@@ -76,6 +78,38 @@ proptest! {
         let mut expected = runs.concat();
         expected.retain(|(partition, map, _)| partitions.contains(partition) && maps.contains(map));
         prop_assert_eq!(read(&file, partitions, maps).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_run_may_leave_memory_between_any_two_pages(
+        runs in vec(vec((0..6u32, 0..12u32, 0..1000u32), 1..400), 1..4),
+        (first_map, mut in_memory) in (0..12u32, any::<u64>()),
+    ) {
+        let (file, held) = (committed_file(&runs), runs.iter().map(|run| sorted(run)).collect::<Vec<_>>());
+        let manifest = Manifest::from_bytes(&Manifest::read_bytes(&file, None).unwrap(), KEY).unwrap();
+        let mut query = Query { partitions: 1..5, maps: first_map..11, max_bytes: 1000, cursor: Cursor::default() };
+        loop {
+            in_memory = in_memory.rotate_left(3);
+            let sources = manifest.runs.iter().enumerate().map(|(n, run)| match in_memory >> n & 1 {
+                0 => Source::File(&file, run),
+                _ => Source::Memory(&held[n]),
+            });
+            let page = read_page_from(sources, &query, true).unwrap();
+            prop_assert_eq!(&page, &read_page(&file, &manifest.runs, &query).unwrap());
+            let Some(next) = page.next else { break };
+            query.cursor = next;
+        }
+    }
+}
+
+#[test]
+fn partitions_of_any_spread_are_sorted() {
+    for step in [1, 3, 1000, 20_000, u32::MAX / 30_000] {
+        let mut names: Vec<Name> =
+            (0..20_000).map(|n| (n * 7919 % 30_000 * step, n % 3, n)).collect();
+        let file = committed_file(std::slice::from_ref(&names));
+        names.sort();
+        assert_eq!(read(&file, 0..u32::MAX, 0..3).unwrap(), names);
     }
 }
 

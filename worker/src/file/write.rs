@@ -1,95 +1,90 @@
-//! Turns frames, which are grouped by map, into a run, which is grouped by partition.
+//! Appends a run to a file.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 
-use humpyard_proto::block::blocks;
+use super::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES, Entry};
+use super::{Run, Sorted};
+use crate::disk::{ALIGNMENT, DiskFile};
 
-use super::Run;
-use super::directory::{ENTRIES_PER_PAGE, Entry};
-use crate::disk::DiskFile;
+/// Large enough for a disk that is written directly, and small enough for the processor's cache.
+const STAGING_BYTES: usize = 1 << 20;
 
-/// Small enough to stay in the processor's cache between the copy in and the write.
-const STAGING_BYTES: usize = 256 << 10;
-
-/// The memory that writing a run takes for each of its blocks.
-pub const SORT_BYTES_PER_BLOCK: usize = size_of::<Located>();
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Located {
-    partition: u32,
-    map: u32,
-    /// Frames may overtake each other, and readers want each attempt's blocks in order.
-    sequence: u32,
-    frame: u32,
-    offset: u32,
-    length: u32,
-}
-
-/// Writes the blocks of `frames`, which must total less than 4 GiB, as a run at `offset`.
-/// It calls `on_progress` after each write.
+/// Writes `sorted` at `offset`, and calls `on_progress` after each write.
 pub fn write_run(
     file: &dyn DiskFile,
     offset: u64,
-    frames: &[&[u8]],
-    block_count: usize,
+    sorted: &Sorted<impl AsRef<[u8]>>,
     on_progress: &dyn Fn(),
 ) -> io::Result<Run> {
-    let mut sorted = Vec::with_capacity(block_count);
-    for (frame, bytes) in (0..).zip(frames) {
-        let mut offset = 0;
-        for block in blocks(bytes) {
-            let block = block.map_err(io::Error::other)?;
-            let (header, length) = (block.header, block.bytes.len() as u32);
-            let (partition, map, sequence) = (header.partition, header.map.0, header.sequence);
-            sorted.push(Located { partition, map, sequence, frame, offset, length });
-            offset += length;
-        }
+    let mut entries = sorted.entries();
+    let blocks = entries.len() as u32;
+    let bytes = sorted.bytes() + entries.len() * ENTRY_BYTES;
+    let mut memory = vec![0; STAGING_BYTES.min(bytes + ALIGNMENT) + ALIGNMENT];
+    let mut output = Appender::new(file, offset, &mut memory, on_progress);
+    for index in 0..blocks {
+        output.add(sorted.block(index))?;
     }
-    sorted.sort_unstable();
-
-    let mut output =
-        BufWriter::with_capacity(STAGING_BYTES, Appender { file, offset, on_progress });
-    for block in &sorted {
-        output.write_all(
-            &frames[block.frame as usize][block.offset as usize..][..block.length as usize],
-        )?;
-    }
-    let mut run =
-        Run { offset, blocks: sorted.len() as u32, lowest_map: u32::MAX, ..Run::default() };
+    let mut run = Run { offset, blocks, lowest_map: u32::MAX, ..Run::default() };
     let mut page = Vec::new();
-    for blocks in sorted.chunks(ENTRIES_PER_PAGE as usize) {
+    while entries.len() > 0 {
         page.clear();
-        for &Located { partition, map, length, .. } in blocks {
-            let entry = Entry { partition, map, offset: run.block_bytes, length };
+        for entry in entries.by_ref().take(ENTRIES_PER_PAGE as usize) {
             if page.is_empty() {
                 run.page_keys.push(entry.key());
             }
-            entry.write(&mut page);
-            run.block_bytes += length;
-            (run.lowest_map, run.highest_map) = (run.lowest_map.min(map), run.highest_map.max(map));
+            Entry { offset: run.block_bytes, ..entry }.write(&mut page);
+            run.block_bytes += entry.length;
+            run.lowest_map = run.lowest_map.min(entry.map);
+            run.highest_map = run.highest_map.max(entry.map);
         }
         run.page_crcs.push(crc32fast::hash(&page));
-        output.write_all(&page)?;
+        output.add(&page)?;
     }
     output.flush()?;
     Ok(run)
 }
 
+/// Gathers bytes at addresses that are aligned as their places in the file are.
 struct Appender<'a> {
     file: &'a dyn DiskFile,
     offset: u64,
+    staging: &'a mut [u8],
+    start: usize,
+    end: usize,
     on_progress: &'a dyn Fn(),
 }
 
-impl Write for Appender<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write_at(self.offset, bytes)?;
-        self.offset += bytes.len() as u64;
-        (self.on_progress)();
-        Ok(bytes.len())
+impl<'a> Appender<'a> {
+    fn new(
+        file: &'a dyn DiskFile,
+        offset: u64,
+        memory: &'a mut [u8],
+        on_progress: &'a dyn Fn(),
+    ) -> Self {
+        let (skipped, length) = (memory.as_ptr().addr().wrapping_neg() % ALIGNMENT, memory.len());
+        let staging = &mut memory[skipped..][..length - ALIGNMENT];
+        let start = offset as usize % ALIGNMENT;
+        Self { file, offset, staging, start, end: start, on_progress }
+    }
+
+    fn add(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            if self.end == self.staging.len() {
+                self.flush()?;
+            }
+            let fitting;
+            (fitting, bytes) = bytes.split_at(bytes.len().min(self.staging.len() - self.end));
+            self.staging[self.end..][..fitting.len()].copy_from_slice(fitting);
+            self.end += fitting.len();
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.file.write_at(self.offset, &self.staging[self.start..self.end])?;
+        self.offset += (self.end - self.start) as u64;
+        (self.start, self.end) = (0, 0);
+        (self.on_progress)();
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One copy of a slot: frames in memory, then runs in a file, then a committed file.
+//! One copy of a slot: frames, then sorted runs in memory, then runs in a file, then a committed file.
 //!
 //! One lock orders appends against the seal, so a frame is either refused or in the commit.
 
@@ -7,27 +7,25 @@ mod writing;
 
 use std::collections::VecDeque;
 use std::mem::discriminant;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use humpyard_proto::{Error, ErrorKind, Result, RunId, SlotKey};
+use humpyard_transport::Hop;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::budget::Permit;
+use self::reading::RecentReads;
 use crate::disk::DiskFile;
-use crate::file::{self, Manifest, Run};
+use crate::file::{self, Listed, Manifest, Run};
+use crate::kept::{Frame, HeldRun};
 use crate::sample::Sample;
 use crate::volume::{Condition, Volume};
 
 /// A frame's place in its slot's queue, which may be half empty, and the allocator's rounding.
-const FRAME_OVERHEAD_BYTES: usize = 128;
+const FRAME_OVERHEAD_BYTES: usize = 192;
 
-/// Blocks that have passed their checks, with the memory reserved for them.
-struct Frame {
-    bytes: Box<[u8]>,
-    blocks: usize,
-    _permit: Permit,
-}
+/// How much sooner a peer's frames are flushed than a primary's, which readers ask for first.
+const PEER_URGENCY: usize = 4;
 
 enum Phase {
     Open,
@@ -55,11 +53,19 @@ pub enum Worth {
 
 struct State {
     phase: Phase,
-    frames: VecDeque<Frame>,
-    /// Includes frames that a flusher has taken and not yet published as a run.
+    is_primary: bool,
+    frames: VecDeque<Listed<Frame>>,
+    /// How many of the accepted bytes are in runs.
+    sorted_bytes: u64,
+    /// The runs that follow `runs`. One that is being written is still here.
+    unwritten: VecDeque<Arc<HeldRun>>,
+    /// Every run, written or not, for as long as it is in memory.
+    held: Vec<Weak<HeldRun>>,
+    /// What is not in the file.
     buffered_bytes: usize,
     accepted_bytes: u64,
     sample: Sample,
+    recent_reads: RecentReads,
     runs: Arc<Vec<Run>>,
     /// Open from the first flush to the commit. Committed files are opened for each read, so
     /// descriptors do not grow with the number of slots.
@@ -72,8 +78,11 @@ pub struct Slot {
     volume: Arc<Volume>,
     state: Mutex<State>,
     phase_changed: Notify,
-    /// Held by the one disk thread that is changing the file. Lock it before `state`.
+    /// Held by the one disk thread that is changing the file. Lock it first.
     writing: Mutex<Files>,
+    /// Held by the one disk thread that is making a run. Lock it before `state`.
+    sorting: Mutex<()>,
+    awaiting_sort: tokio::sync::Mutex<()>,
 }
 
 /// A copy's files are deleted once only, because a later edition takes their names.
@@ -105,17 +114,31 @@ impl Slot {
         if phase.takes_frames() {
             volume.slot_opened();
         }
+        let accepted_bytes = manifest.runs.iter().map(|run| u64::from(run.block_bytes)).sum();
         let state = Mutex::new(State {
             phase,
+            is_primary: false,
             frames: VecDeque::new(),
+            sorted_bytes: accepted_bytes,
+            unwritten: VecDeque::new(),
+            held: manifest.runs.iter().map(|_| Weak::new()).collect(),
             buffered_bytes: 0,
-            accepted_bytes: manifest.runs.iter().map(|run| u64::from(run.block_bytes)).sum(),
+            accepted_bytes,
             sample: Sample::new(),
+            recent_reads: RecentReads::default(),
             runs: Arc::new(manifest.runs),
             file: None,
         });
-        let (phase_changed, writing) = (Notify::new(), Mutex::new(Files::Ours));
-        Arc::new(Self { key, edition: manifest.edition, volume, state, phase_changed, writing })
+        Arc::new(Self {
+            key,
+            edition: manifest.edition,
+            volume,
+            state,
+            phase_changed: Notify::new(),
+            writing: Mutex::new(Files::Ours),
+            sorting: Mutex::default(),
+            awaiting_sort: Default::default(),
+        })
     }
 
     pub fn key(&self) -> SlotKey {
@@ -130,8 +153,10 @@ impl Slot {
         &self.volume
     }
 
-    pub fn buffered_bytes(&self) -> usize {
-        self.state.lock().buffered_bytes
+    /// The fullest slot makes the longest run, and so the largest reads later.
+    pub fn urgency(&self) -> usize {
+        let state = self.state.lock();
+        state.buffered_bytes * if state.is_primary { 1 } else { PEER_URGENCY }
     }
 
     pub fn accepted_bytes(&self) -> u64 {
@@ -180,10 +205,12 @@ impl Slot {
     /// Waits for memory, and keeps `frame`, which is `blocks` verified blocks.
     pub async fn append_pushed(
         self: &Arc<Self>,
+        hop: Hop,
         run: RunId,
         frame: &[u8],
         blocks: usize,
     ) -> Result<()> {
+        self.state.lock().is_primary = hop == Hop::ToPrimary;
         self.append(Phase::Open, run, frame, blocks).await
     }
 
@@ -204,9 +231,9 @@ impl Slot {
         blocks: usize,
     ) -> Result<()> {
         let charge = frame.len() + blocks * file::SORT_BYTES_PER_BLOCK + FRAME_OVERHEAD_BYTES;
-        let _permit = self.volume.unless_stalled(self.volume.budget.buffer(run, charge)).await?;
+        let permit = self.volume.unless_stalled(self.volume.budget.buffer(run, charge)).await?;
         // The frame is a slice of a larger receive buffer, which a copy lets go of.
-        let kept = Frame { bytes: frame.into(), blocks, _permit };
+        let kept = Listed::new(Frame { bytes: frame.into(), permit })?;
 
         let mut state = self.state.lock();
         self.check(&state, &phase)?;

@@ -1,5 +1,8 @@
 //! Reads a copy, and notices when it is damaged.
 
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use humpyard_proto::rpc::FetchReply;
@@ -8,39 +11,86 @@ use tracing::error;
 
 use super::{Phase, Slot, State};
 use crate::budget::Permit;
-use crate::disk::{self, Lane};
-use crate::file::{self, Query};
+use crate::disk::{self, DiskFile, Lane};
+use crate::file::{self, Query, Run, Source};
+use crate::kept::SortedRun;
+
+/// A copy's runs at one moment.
+struct View {
+    written: Arc<Vec<Run>>,
+    /// Those that are in memory. The others are written.
+    held: Vec<Option<SortedRun>>,
+    neighbours_are_read: bool,
+}
+
+/// The partitions of the latest reads from a copy's file.
+#[derive(Default)]
+pub(super) struct RecentReads(VecDeque<Range<u32>>);
+
+impl RecentReads {
+    /// Reducers start in the order of their partitions, and overtake each other.
+    const REMEMBERED: usize = 32;
+
+    /// Returns whether one of the others was right beside it.
+    fn add(&mut self, read: &Range<u32>) -> bool {
+        if !self.0.contains(read) {
+            self.0.truncate(Self::REMEMBERED - 1);
+            self.0.push_front(read.clone());
+        }
+        self.0.iter().any(|other| other.end == read.start || other.start == read.end)
+    }
+}
+
+impl View {
+    fn read(&self, file: Option<&dyn DiskFile>, query: &Query) -> io::Result<FetchReply> {
+        let sources = self.held.iter().enumerate().map(|(index, held)| {
+            let written = || Source::File(file.expect("an open file"), &self.written[index]);
+            held.as_deref().map_or_else(written, Source::Memory)
+        });
+        file::read_page_from(sources, query, self.neighbours_are_read)
+    }
+}
 
 impl Slot {
-    /// Reads from what has been flushed. `permit` is held for as long as the read takes.
+    /// Returns once every frame appended before the call is in a run, in memory or in the file.
+    pub async fn make_readable(self: &Arc<Self>) -> Result<()> {
+        let wanted = self.state.lock().accepted_bytes;
+        // Readers that wait here hold none of the disk's threads.
+        let _turn = self.awaiting_sort.lock().await;
+        if self.state.lock().sorted_bytes >= wanted {
+            return Ok(());
+        }
+        let slot = self.clone();
+        let sort = move || {
+            slot.sort_frames();
+            Ok(())
+        };
+        self.volume.run(Lane::Read, sort).await
+    }
+
+    /// Reads from the runs. `permit` is held for as long as the read takes.
     pub async fn read(
         self: &Arc<Self>,
         query: Query,
         permit: Permit,
     ) -> Result<(FetchReply, Permit)> {
-        let (runs, open_file) = {
+        let (mut view, open_file) = {
             let state = self.state.lock();
             self.check_readable(&state)?;
-            (state.runs.clone(), state.file.clone())
+            let held = state.held.iter().map(|held| Some(held.upgrade()?.0.clone()));
+            let (written, held) = (state.runs.clone(), held.collect());
+            (View { written, held, neighbours_are_read: false }, state.file.clone())
         };
-        if runs.is_empty() {
-            return Ok((FetchReply::default(), permit));
+        if view.held.iter().all(Option::is_some) {
+            return Ok((view.read(None, &query).map_err(|cause| self.failed_read(cause))?, permit));
         }
+        view.neighbours_are_read = self.state.lock().recent_reads.add(&query.partitions);
         let slot = self.clone();
         let read = move || {
-            let (disk, name) = (&*slot.volume.disk, file::committed_name(slot.key));
-            let file = open_file.map_or_else(|| disk.open(&name), Ok);
-            let page = file.and_then(|file| file::read_page(&*file, &runs, &query));
-            let page = page.map_err(|cause| {
-                let is_damage = disk::shows_damage(&cause);
-                let error = disk::failure(disk, &name, cause);
-                if !is_damage {
-                    return Error::unavailable(error.to_string());
-                }
-                slot.found_damaged(&error);
-                error
-            });
-            Ok((page?, permit))
+            let open = || slot.volume.disk.open(&file::committed_name(slot.key));
+            let file = open_file.map_or_else(open, Ok);
+            let page = file.and_then(|file| view.read(Some(&*file), &query));
+            Ok((page.map_err(|cause| slot.failed_read(cause))?, permit))
         };
         self.volume.run(Lane::Read, read).await
     }
@@ -55,6 +105,16 @@ impl Slot {
         }
     }
 
+    fn failed_read(&self, cause: io::Error) -> Error {
+        let is_damage = disk::shows_damage(&cause);
+        let error = disk::failure(&*self.volume.disk, &file::committed_name(self.key), cause);
+        if !is_damage {
+            return Error::unavailable(error.to_string());
+        }
+        self.found_damaged(&error);
+        error
+    }
+
     fn found_damaged(&self, error: &Error) {
         let mut state = self.state.lock();
         match state.phase {
@@ -66,5 +126,19 @@ impl Slot {
             _ => return,
         }
         error!(slot = %self.key, %error, "a copy is damaged");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reads_beside_a_recent_one_have_neighbours() {
+        let mut recent = RecentReads::default();
+        let answers = [4..5, 4..5, 8..9, 5..7, 7..8].map(|read| recent.add(&read));
+        assert_eq!(answers, [false, false, false, true, true]);
+        assert!((5..50).all(|n| !recent.add(&(4 * n..4 * n + 1))));
+        assert!(!recent.add(&(9..10)));
     }
 }

@@ -10,10 +10,13 @@ use tracing::error;
 
 use super::{Files, Phase, Slot, State, Worth};
 use crate::disk::{self, Lane};
-use crate::file::{self, Manifest, Run};
+use crate::file::{self, Manifest, Run, Sorted};
+use crate::kept::HeldRun;
 
 /// Keeps offsets within a run to 32 bits, and frees memory in steps during a long flush.
 const MAX_RUN_BYTES: usize = 1 << 30;
+/// A shorter run is not worth the wait for the disk that bypassing the kernel's cache brings.
+const UNCACHED_FROM_BYTES: usize = 1 << 20;
 
 impl Slot {
     /// Starts to commit a copy that has all of its source's blocks.
@@ -24,11 +27,8 @@ impl Slot {
         Ok(())
     }
 
-    /// Returns once every frame appended before the call is in the file, though not synced.
+    /// Frees the memory of the copy's frames by writing them, unless another flusher is doing so.
     pub async fn flush(self: &Arc<Self>) -> Result<()> {
-        if self.buffered_bytes() == 0 {
-            return Ok(());
-        }
         let slot = self.clone();
         self.volume.run(Lane::Flush, move || slot.write_buffered()).await
     }
@@ -36,7 +36,7 @@ impl Slot {
     /// Gives up waiting once another flusher has done the work, since the lock may then pass to a
     /// long sync.
     fn write_buffered(&self) -> Result<()> {
-        while self.buffered_bytes() > 0 {
+        while self.state.lock().buffered_bytes > 0 {
             if let Some(mut files) = self.writing.try_lock_for(Duration::from_millis(10)) {
                 return self.change_file(&mut files, Self::write_runs);
             }
@@ -44,36 +44,62 @@ impl Slot {
         Ok(())
     }
 
-    fn write_runs(&self) -> io::Result<()> {
-        self.volume.mark_clean(self.key);
-        let (mut frames, file, mut offset) = {
-            let mut state = self.state.lock();
-            let offset = state.runs.last().map_or(0, Run::end);
-            (std::mem::take(&mut state.frames), state.file.clone(), offset)
-        };
-        if frames.is_empty() {
-            return Ok(());
-        }
-        let file = file.map_or_else(|| self.volume.create_file(self.key), Ok)?;
+    /// Puts the frames that are there now into runs, which can be read at once.
+    pub(super) fn sort_frames(&self) {
+        let _turn = self.sorting.lock();
+        let mut frames = std::mem::take(&mut self.state.lock().frames);
         while !frames.is_empty() {
             let mut bytes = 0;
             let fitting = frames.iter().take_while(|frame| {
-                bytes += frame.bytes.len();
+                bytes += frame.bytes();
                 bytes <= MAX_RUN_BYTES
             });
-            let batch: Vec<&[u8]> = fitting.map(|frame| &*frame.bytes).collect();
-            let blocks = frames.iter().take(batch.len()).map(|frame| frame.blocks).sum();
+            let sorted = Sorted::new(frames.drain(..fitting.count()).collect());
+            let run = Arc::new(HeldRun(Arc::new(sorted)));
+            let mut state = self.state.lock();
+            if matches!(state.phase, Phase::Gone(_)) {
+                return;
+            }
+            state.sorted_bytes += run.0.bytes() as u64;
+            state.held.push(Arc::downgrade(&run));
+            state.unwritten.push_back(run);
+        }
+    }
+
+    /// A primary's runs stay within its readers' reach: in the kernel's cache while memory is short,
+    /// and in memory after the seal. A peer's are seldom read, and stay in neither.
+    fn write_runs(&self) -> io::Result<()> {
+        self.volume.mark_clean(self.key);
+        self.sort_frames();
+        let count = self.state.lock().unwritten.len();
+        for _ in 0..count {
+            let state = self.state.lock();
+            let Some(held) = state.unwritten.front().cloned() else { break };
+            let sorted = &*held.0;
+            let (offset, file) = (state.runs.last().map_or(0, Run::end), state.file.clone());
+            let keeps = state.is_primary && state.phase.is_committing();
+            let bypasses = (keeps || !state.is_primary) && sorted.bytes() >= UNCACHED_FROM_BYTES;
+            drop(state);
+
+            let file = file.map_or_else(|| self.volume.create_file(self.key), Ok)?;
+            let uncached =
+                bypasses.then(|| self.volume.disk.open_uncached(&file::open_name(self.key)));
+            let target = uncached.flatten().unwrap_or_else(|| file.clone());
             let on_progress = || self.volume.watchdog.step(Lane::Flush);
-            let run = file::write_run(&*file, offset, &batch, blocks, &on_progress)?;
-            offset = run.end();
+            let run = file::write_run(&*target, offset, sorted, &on_progress)?;
             self.volume.metrics.flushed(&run);
 
             let mut state = self.state.lock();
-            state.buffered_bytes -= run.block_bytes as usize;
-            state.file = Some(file.clone());
+            // A copy that has ended meanwhile has no runs.
+            if state.unwritten.pop_front().is_none() {
+                break;
+            }
+            state.buffered_bytes -= sorted.bytes();
+            state.file = Some(file);
             Arc::make_mut(&mut state.runs).push(run);
-            drop(state);
-            frames.drain(..batch.len());
+            if keeps {
+                self.volume.budget.keep(self.key, held);
+            }
         }
         Ok(())
     }
@@ -184,9 +210,11 @@ impl Slot {
         let mut state = self.state.lock();
         self.set_phase(&mut state, Phase::Gone(reason));
         (state.accepted_bytes, state.runs) = (0, Arc::default());
-        let frames = std::mem::take(&mut state.frames);
+        state.held.clear();
+        let memory = (std::mem::take(&mut state.frames), std::mem::take(&mut state.unwritten));
         drop(state);
-        drop(frames);
+        drop(memory);
+        self.volume.budget.forget(self.key);
     }
 
     fn delete_files(&self, files: &mut Files) {
