@@ -134,7 +134,7 @@ def cold(bench: Bench) -> None:
         }
         shown = ["Read s", "MiB wanted", "Mean read KiB", "Read / wanted"]
         title = f"Cold page cache: {10 * memory:,} MiB on each of two workers of {memory} MiB"
-        bench.compare(title, sides, [*shown, "From the device / wanted"], [])
+        bench.compare(title, sides, shown, [])
 
 
 PARTS = {part.__name__: part for part in (cpu, partitions, control, growth, cold)}

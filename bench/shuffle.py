@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bench.figures import GIB, MIB, PROGRAMS, cpu_seconds, samples
@@ -18,7 +19,7 @@ Figures = dict[str, float]
 
 # Calls that come with time, and not with the shuffle.
 PERIODIC_CALLS = ("heartbeat", "renew_lease")
-DISK_COUNTERS = ("disk_reads_total", "disk_read_bytes_total")
+SECTOR_BYTES = 512
 
 
 def children_cpu_seconds() -> float:
@@ -57,10 +58,13 @@ def counters(cluster: Cluster) -> Counter[str]:
             if "_calls_total" in name and not any(call in name for call in PERIODIC_CALLS):
                 totals["calls"] += int(value)
     for worker in cluster.workers:
-        metrics = samples(worker)
-        totals.update({n: int(metrics.get(f"humpyard_worker_{n}", 0)) for n in DISK_COUNTERS})
         lines = Path(f"/proc/{worker.process.pid}/io").read_text().splitlines()
         totals.update({name: int(value) for name, value in (line.split(":") for line in lines)})
+    # Only the device knows how the kernel has joined and split reads. Some file systems have none.
+    device = cluster.workers[0].folder.stat().st_dev
+    with suppress(FileNotFoundError):
+        fields = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text()
+        totals["device_reads"], _, totals["device_sectors"] = map(int, fields.split()[:3])
     return totals
 
 
@@ -114,10 +118,8 @@ def shuffle(
         "Client peak MiB": max(phase["peak_memory_bytes"] for phase in phases.values()) / MIB,
         "Worker peak MiB": max(worker.peak_resident_bytes() for worker in cluster.workers) / MIB,
         "MiB wanted": wanted / MIB,
-        "From the device / wanted": reading["read_bytes"] / wanted,
+        "Read / wanted": reading["read_bytes"] / wanted,
     }
-    reads, read_bytes = (reading[name] for name in DISK_COUNTERS)
-    if reads:
-        figures["Mean read KiB"] = read_bytes / reads / 1024
-        figures["Read / wanted"] = read_bytes / wanted
+    if reads := reading["device_reads"]:
+        figures["Mean read KiB"] = reading["device_sectors"] * SECTOR_BYTES / reads / 1024
     return figures

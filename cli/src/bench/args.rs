@@ -54,7 +54,7 @@ pub struct BenchArgs {
     /// Do only every Nth read
     #[arg(long, value_name = "N", default_value = "1", value_parser = up_to(u32::MAX))]
     read_every: u32,
-    /// Wait for Enter before reading, for example to stop a worker or to empty its page cache
+    /// Wait for Enter before reading, for example to stop or restart a worker
     #[arg(long)]
     pub pause: bool,
     #[command(flatten)]

@@ -31,10 +31,13 @@ pub async fn run(args: BenchArgs) -> Result<()> {
         () = stop => Err(anyhow!("interrupted")),
         outcome = measured => outcome,
     };
-    let closed = client.close().await;
+    let closed = client.close().await.context("the benchmark's data stays until its lease ends");
+    if let (Err(_), Err(error)) = (&outcome, &closed) {
+        eprintln!("warning: {error:#}");
+    }
     let report = outcome?;
     output::print(&if args.admin.json { report.json() } else { report.text() })?;
-    closed.context("the benchmark's data stays until its lease ends")
+    closed
 }
 
 async fn measure(

@@ -38,11 +38,10 @@ impl Report {
         )
     }
 
-    /// Each with the bytes that its rates are of.
+    /// Each with the bytes that its rates are of. A commit writes only what is still in memory.
     fn phases(&self) -> [(&Measurement, Option<u64>); 4] {
         let Self { allocate, write, commit, read } = self;
-        let written = Some(write.bytes);
-        [(allocate, None), (write, written), (commit, written), (read, Some(read.bytes))]
+        [(allocate, None), (write, Some(write.bytes)), (commit, None), (read, Some(read.bytes))]
     }
 }
 
