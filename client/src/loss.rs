@@ -131,6 +131,7 @@ impl Losses {
             max_bytes: MAX_BLOCK_BYTES as u32,
             cursor: Some(Cursor { run: u32::MAX, block: 0 }),
             run: self.0.run.0,
+            first_sequence: 0,
         };
         let worker = self.0.connections.worker(&copy.address.parse().ok()?);
         match timeout(PROBE_TIMEOUT, worker.fetch(request)).await.ok()? {

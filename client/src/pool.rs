@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use humpyard_proto::limits::MAX_FRAME_BYTES;
 use humpyard_proto::{Error, Result};
 use humpyard_transport::Backoff;
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ use crate::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
 pub const WRITER_FLOOR_BYTES: usize = 3 << 19;
 /// One page of one block, the codec's buffers, and one decoded batch.
 pub const READER_FLOOR_BYTES: usize = 1 << 20;
+/// How many of a partition's frames a writer sends while an earlier one is unacknowledged.
+pub const OVERTAKING_FRAMES: usize = 4;
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_MEMORY_BYTES: u64 = 1 << 40;
 
@@ -99,6 +102,14 @@ impl Pool {
 
     pub fn try_spare(&self, bytes: usize) -> Option<Permit> {
         self.spare.clone().try_acquire_many_owned(bytes as u32).ok()
+    }
+
+    /// Like [`Self::try_spare`], for a use that must leave room for a reader's overtaking blocks,
+    /// which would otherwise be fetched again.
+    pub fn try_spare_with_headroom(&self, bytes: usize) -> Option<Permit> {
+        let mut permit = self.try_spare(bytes + OVERTAKING_FRAMES * MAX_FRAME_BYTES)?;
+        shrink(&mut permit, bytes);
+        Some(permit)
     }
 
     /// The most spare memory for one writer's records. All arenas together leave a third of the

@@ -55,6 +55,7 @@ impl Parts {
             max_bytes: MAX_FRAME_BYTES as u32,
             cursor: None,
             run: run.0,
+            first_sequence: 0,
         };
         loop {
             let transit = volume.budget.transit(run, Hop::ToPrimary, MAX_FRAME_BYTES);

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http_body_util::BodyExt;
+use humpyard_proto::block::blocks;
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES, UNCREDITED_BYTES};
 use humpyard_proto::rpc::worker_server::{Worker, WorkerServer};
 use humpyard_proto::rpc::{
@@ -115,7 +116,13 @@ impl Service {
             slot.make_readable().await?;
         }
         let permit = slot.volume().budget.fetch(RunId(request.run), query.max_bytes).await;
-        let (page, permit) = slot.read(query, permit).await?;
+        let (mut page, permit) = slot.read(query, permit).await?;
+        if request.first_sequence > 0 {
+            let later = blocks(&page.blocks)
+                .flatten()
+                .filter(|block| block.header.sequence >= request.first_sequence);
+            page.blocks = later.map(|block| block.bytes).collect::<Vec<_>>().concat().into();
+        }
         metrics.fetched(page.blocks.len());
         let mut response = Response::new(page);
         response.extensions_mut().insert(Arc::new(permit));

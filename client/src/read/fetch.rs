@@ -48,6 +48,7 @@ pub struct Fetcher {
     pub slot_ids: Vec<u32>,
     pub partitions: Range<u32>,
     pub maps: Range<u32>,
+    pub first_sequence: u32,
     /// Which of a slot's copies to try first, counting round.
     pub first_copy: usize,
 }
@@ -136,7 +137,7 @@ impl Fetcher {
         let mut cursor = None;
         loop {
             let (mut permit, max_bytes) =
-                match session.pool.try_spare(BUFFER_FACTOR * MAX_FRAME_BYTES) {
+                match session.pool.try_spare_with_headroom(BUFFER_FACTOR * MAX_FRAME_BYTES) {
                     Some(spare) => (spare, MAX_FRAME_BYTES),
                     None => (
                         output.floor.clone().acquire_owned().await.map_err(Error::internal)?,
@@ -151,6 +152,7 @@ impl Fetcher {
                 max_bytes: max_bytes as u32,
                 cursor,
                 run: session.run.0,
+                first_sequence: self.first_sequence,
             };
             let reply =
                 within(patience, "data", session.connections.worker(&worker).fetch(request))

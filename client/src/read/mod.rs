@@ -194,6 +194,8 @@ impl Reader {
         // Alone, a stream of large records is not put off again, so none is fetched many times.
         if let Some((map, partition)) = self.assembler.pieces.next_to_finish() {
             (pass.maps, pass.partitions) = (map..map.saturating_add(1), partition..partition + 1);
+            let gap = self.ledger.gaps().find(|gap| (gap.0, gap.1) == (map, partition));
+            pass.first_sequence = gap.map_or(0, |(.., sequence)| sequence);
         }
         fetcher.first_copy += 1;
         *fruitless_passes += 1;
@@ -229,6 +231,7 @@ async fn fetcher(slots: &Arc<Slots>, ledger: &Ledger) -> Result<Option<Fetcher>>
         slot_ids,
         partitions,
         maps: 0..0,
+        first_sequence: 0,
         first_copy: 0,
     }))
 }

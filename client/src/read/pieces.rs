@@ -59,7 +59,7 @@ impl Pieces {
             record.spare.clear();
             false
         } else {
-            let spare = pool.try_spare(GROWTH_FACTOR * block.raw_bytes);
+            let spare = pool.try_spare_with_headroom(GROWTH_FACTOR * block.raw_bytes);
             spare.map(|permit| record.spare.push(permit)).is_none()
         };
         !record.put_off

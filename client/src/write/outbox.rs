@@ -1,6 +1,6 @@
 //! Packs a writer's blocks into frames, and keeps account of each until it is acknowledged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use humpyard_proto::block::{HEADER_BYTES, Header};
@@ -11,7 +11,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::push::push;
 use super::route::route;
-use crate::pool::{self, Permit};
+use crate::pool::{self, OVERTAKING_FRAMES, Permit};
 use crate::slots::Slots;
 
 /// A frame in flight is also in the transport's send buffer.
@@ -19,6 +19,7 @@ const COPIES_IN_FLIGHT: usize = 2;
 
 struct Frame {
     partitions: Span,
+    last_partition: u32,
     bytes: Vec<u8>,
     /// `None` for a small frame in the writer's floor.
     spare: Option<Permit>,
@@ -30,7 +31,11 @@ pub struct Outbox {
     table: Arc<SlotTable>,
     map: MapIndex,
     filling: Option<Frame>,
-    in_flight: JoinSet<Result<Vec<SlotId>>>,
+    /// Each gives its number, and the slots that acknowledged it.
+    in_flight: JoinSet<Result<(u64, Vec<SlotId>)>>,
+    /// The last partition of each frame in flight, by the frame's number.
+    unacknowledged: BTreeMap<u64, u32>,
+    sent: u64,
     acknowledged_by: BTreeSet<u32>,
 }
 
@@ -42,6 +47,8 @@ impl Outbox {
             map,
             filling: None,
             in_flight: JoinSet::new(),
+            unacknowledged: BTreeMap::new(),
+            sent: 0,
             acknowledged_by: BTreeSet::new(),
         }
     }
@@ -60,7 +67,8 @@ impl Outbox {
                 self.new_frame(header.partition).await?
             }
         };
-        let bytes = &mut self.filling.insert(frame).bytes;
+        let bytes =
+            &mut self.filling.insert(Frame { last_partition: header.partition, ..frame }).bytes;
         let start = bytes.len();
         bytes.extend_from_slice(&[0; HEADER_BYTES]);
         bytes.extend_from_slice(payload);
@@ -72,6 +80,11 @@ impl Outbox {
     /// its own frames to be acknowledged.
     async fn new_frame(&mut self, partition: u32) -> Result<Frame> {
         while let Some(outcome) = self.in_flight.try_join_next() {
+            self.settle(outcome)?;
+        }
+        while self.would_overtake_too_far(partition)
+            && let Some(outcome) = self.in_flight.join_next().await
+        {
             self.settle(outcome)?;
         }
         let spare = loop {
@@ -86,12 +99,26 @@ impl Outbox {
         };
         let (_, partitions) = route(&self.table, partition, self.map)?;
         let capacity = if spare.is_some() { MAX_FRAME_BYTES } else { MAX_BLOCK_BYTES };
-        Ok(Frame { partitions, bytes: Vec::with_capacity(capacity), spare })
+        Ok(Frame {
+            partitions,
+            last_partition: partition,
+            bytes: Vec::with_capacity(capacity),
+            spare,
+        })
+    }
+
+    /// Readers must hold the blocks that reach a worker ahead of their turn.
+    fn would_overtake_too_far(&self, partition: u32) -> bool {
+        let distant = ..self.sent.saturating_sub(OVERTAKING_FRAMES as u64);
+        self.unacknowledged.range(distant).any(|(_, last)| *last == partition)
     }
 
     /// Starts to push the frame that is being filled, if there is one.
     pub fn send(&mut self) {
-        let Some(Frame { partitions, mut bytes, mut spare }) = self.filling.take() else { return };
+        let Some(Frame { partitions, last_partition, mut bytes, mut spare }) = self.filling.take()
+        else {
+            return;
+        };
         if let Some(permit) = &mut spare
             && bytes.len() < MAX_FRAME_BYTES / 2
         {
@@ -104,9 +131,12 @@ impl Outbox {
             partitions.end,
             bytes.into(),
         );
+        let number = self.sent;
+        self.unacknowledged.insert(number, last_partition);
+        self.sent += 1;
         self.in_flight.spawn(async move {
             let _spare = spare;
-            pushed.await
+            Ok((number, pushed.await?))
         });
     }
 
@@ -119,8 +149,10 @@ impl Outbox {
         Ok(self.acknowledged_by.iter().copied().collect())
     }
 
-    fn settle(&mut self, outcome: Result<Result<Vec<SlotId>>, JoinError>) -> Result<()> {
-        self.acknowledged_by.extend(outcome.map_err(Error::internal)??.iter().map(|slot| slot.0));
+    fn settle(&mut self, outcome: Result<Result<(u64, Vec<SlotId>)>, JoinError>) -> Result<()> {
+        let (number, slots) = outcome.map_err(Error::internal)??;
+        self.unacknowledged.remove(&number);
+        self.acknowledged_by.extend(slots.iter().map(|slot| slot.0));
         Ok(())
     }
 }

@@ -197,7 +197,7 @@ async fn interleaved_large_records_are_put_off_and_fetched_at_most_twice() {
     workload.check(&client.register(workload.spec()).unwrap(), &outputs).await;
     let fetched = cluster.total("fetched_bytes_total").await;
     assert!(fetched > stored, "no record was put off");
-    assert!(fetched < 2 * stored);
+    assert!(fetched < 2 * stored, "{fetched} bytes of {stored}");
     eventually("its memory is returned", async || (client.memory_used() == 0).then_some(())).await;
 }
 

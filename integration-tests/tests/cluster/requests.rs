@@ -81,6 +81,7 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
         max_bytes: 1 << 20,
         cursor,
         run,
+        first_sequence: 0,
     };
     let heartbeat = HeartbeatRequest {
         holder: Some(Holder::default()),
