@@ -3,6 +3,7 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, takewhile
 
 import pytest
 from pyspark.sql import functions as f
@@ -104,8 +105,13 @@ def test_pushes_and_leases_outlive_every_master_and_a_commit_its_worker(
 
 
 def test_rolling_restart_of_every_server_under_load(spark, cluster, expected, tmp_path):
+    def has_met_an_open_slot():
+        return any(slot["epoch"] > 0 for slot in cluster.json("slots"))
+
     def restart_each():
-        for server in cluster.servers:
+        # A restart can fall between two map stages, so workers get further turns until one does not.
+        further = takewhile(lambda _: not has_met_an_open_slot(), cluster.workers * 5)
+        for server in chain(cluster.servers, further):
             pushed = cluster.total("pushed_bytes_total")
             wait_until(lambda p=pushed: cluster.total("pushed_bytes_total") > p, "a map pushes")
             server.end(signal.SIGTERM)
@@ -118,7 +124,7 @@ def test_rolling_restart_of_every_server_under_load(spark, cluster, expected, tm
         while not restarts.done():
             spark.run(record, scripted, script, script).check_against(expected)
     restarts.result()
-    assert any(slot["epoch"] > 0 for slot in cluster.json("slots"))
+    assert has_met_an_open_slot()
 
 
 def test_application_keeps_to_workers_with_its_tag(spark, expected, tmp_path):

@@ -51,7 +51,7 @@ def test_codec_follows_sparks_settings_unless_humpyards_is_set(spark, cluster):
     ours, sparks = "spark.humpyard.codec", "spark.io.compression.codec"
     uncompressed = {"spark.shuffle.compress": "false"}
     sizes = {name: stored_bytes({ours: name}) for name in ["none", "lz4", "auto", " ZSTD "]}
-    assert sizes["none"] > sizes["lz4"] > sizes["auto"] > sizes[" ZSTD "]
+    assert sizes["none"] > sizes["lz4"] > sizes[" ZSTD "] > sizes["auto"]
     for settings, name in [
         (uncompressed | {sparks: "zstd"}, "none"),
         (uncompressed | {ours: "lz4"}, "lz4"),

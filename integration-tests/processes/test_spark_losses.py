@@ -35,7 +35,7 @@ SETTINGS = STATIC_PLANS | NO_CLEANUP
 
 def keep_union(spark, shuffles):
     """Each map has one key, and so is in one slot. Returns the partition of each map's key."""
-    maps = spark.range(0, MAPS * 1000, 1, MAPS).selectExpr("id", "id div 1000 as key")
+    maps = spark.range(0, MAPS * 1000, 1, MAPS).selectExpr("hash(id)", "id div 1000 as key")
     parts = [maps.withColumn("n", f.lit(n)).repartition(MAPS, "key", "n") for n in range(shuffles)]
     keep(spark, reduce(lambda a, b: a.union(b), parts))
     keys = spark.range(MAPS).selectExpr(*(f"pmod(hash(id, {n}), {MAPS})" for n in range(shuffles)))

@@ -4,6 +4,12 @@ use super::Scratch;
 
 const LONGEST_REST: u32 = 63;
 
+/// How short a compressor must make `raw_bytes` to be used in place of `packed_bytes`, if packing
+/// has saved less than a third of them.
+pub fn worthwhile_after_poor_packing(raw_bytes: usize, packed_bytes: usize) -> Option<usize> {
+    (packed_bytes * 3 > raw_bytes * 2).then_some(packed_bytes - packed_bytes / 8)
+}
+
 /// After each try in a row that does not pay, twice as many blocks go without one.
 #[derive(Default)]
 pub struct Trials {

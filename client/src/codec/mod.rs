@@ -11,7 +11,9 @@ mod words;
 use fearless_simd::Level;
 use humpyard_proto::{Error, Result};
 
-use self::general::{Trials, compress_lz4, compress_zstd, decompress_lz4};
+use self::general::{
+    Trials, compress_lz4, compress_zstd, decompress_lz4, worthwhile_after_poor_packing,
+};
 
 /// How a writer compresses its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,11 +79,10 @@ impl Encoder {
         let best = packed.filter(|packed| packed.len() < raw.len());
         let best = best.map_or((PLAIN, raw), |packed| (ROWS, packed));
         // Wide values that repeat, such as a few distinct doubles, suit LZ4 better than lanes.
-        if best.1.len() * 3 <= raw.len() * 2 {
+        let Some(worthwhile) = worthwhile_after_poor_packing(raw.len(), best.1.len()) else {
             return best;
-        }
+        };
         let number = if self.zstd.is_some() { ZSTD } else { LZ4 };
-        let worthwhile = best.1.len() - best.1.len() / 8;
         let compressed = self.trials.run(worthwhile, || match &mut self.zstd {
             Some(zstd) => compress_zstd(zstd, raw, &mut self.general),
             None => compress_lz4(raw, &mut self.general),

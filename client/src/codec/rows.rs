@@ -7,7 +7,7 @@
 
 use fearless_simd::{Level, Simd, dispatch};
 
-use super::general::{Trials, compress_lz4, decompress_lz4};
+use super::general::{Trials, compress_lz4, decompress_lz4, worthwhile_after_poor_packing};
 use super::matrix::{self, CELL_BYTES, Shape};
 use super::planes::{Group, SLACK_BYTES};
 use super::words::{self, WORD_BYTES};
@@ -70,7 +70,8 @@ impl Encoder {
         let (tail, mut described) = (&mut output[end..], shape.lanes as u16);
         if !variable.is_empty() {
             let mut length = words::pack(variable.as_chunks().0, tail);
-            let worthwhile = length.saturating_sub(variable.len() / 4);
+            let worthwhile = worthwhile_after_poor_packing(variable.len(), length)
+                .unwrap_or(length.saturating_sub(variable.len() / 4));
             let compressed =
                 self.lz4.run(worthwhile, || compress_lz4(variable, &mut self.compressed));
             if let Some(compressed) = compressed {
