@@ -1,4 +1,5 @@
 # Needs Rust, a JDK (17 or 21), Maven and Python 3.10 or later. It installs the rest.
+# The storage tests also need micromamba, and test-stores needs Node.js and npm.
 # Downloads and the RocksDB build go to CACHE, which checkouts share.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/humpyard
 NEWEST_SPARK := 4.3.0
@@ -20,6 +21,10 @@ export HARNESS_TOOLS := $(CACHE)
 export HARNESS_SPARK_VERSIONS := $(SPARK_VERSIONS)
 # Spark's SQL tests jar has the texts of the TPC queries.
 export HARNESS_QUERY_TEXTS := $(CACHE)/spark-sql_2.13-$(NEWEST_SPARK)-tests.jar
+export HARNESS_MINIO := $(CACHE)/minio-2025.01.20.14.49.07
+export HARNESS_AZURITE := $(CACHE)/azurite-3.35.0
+export HARNESS_HADOOP := $(CACHE)/hadoop-3.4.1
+STORES := $(HARNESS_MINIO) $(HARNESS_AZURITE) $(HARNESS_HADOOP)
 PYTHON := PYTHONPATH="$(CURDIR):$(CACHE)/spark-$(NEWEST_SPARK)" $(VENV)/bin/python
 CARGO_FLAGS := --locked --release --workspace
 MAVEN := mvn --batch-mode --quiet -Dstyle.color=never
@@ -28,6 +33,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
+.PHONY: test-stores bench-storage
 .PHONY: examples simulate bench bench-faults bench-client bench-masters chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
@@ -48,11 +54,14 @@ test-rust: rust-setup
 	cargo test $(CARGO_FLAGS)
 
 # ARGS goes to pytest, as in ARGS='-k 3.5'.
-test-processes: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
-	$(PYTHON) -m pytest -m 'not (long or queries or suites)' $(ARGS)
+test-processes: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNESS_MINIO)
+	$(PYTHON) -m pytest -m 'not (long or queries or stores or suites)' $(ARGS)
 
-test-long: dist examples $(VENV)/ready $(SPARKS)
+test-long: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_MINIO)
 	$(PYTHON) -m pytest -m long $(ARGS)
+
+test-stores: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK) $(STORES)
+	$(PYTHON) -m pytest -m stores $(ARGS)
 
 test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 	$(PYTHON) -m pytest integration-tests/processes/test_spark_queries.py $(ARGS)
@@ -75,6 +84,9 @@ bench-client: dist $(VENV)/ready
 
 bench-masters: dist $(VENV)/ready
 	@$(PYTHON) -m bench.masters $(ARGS)
+
+bench-storage: dist $(VENV)/ready $(SPARKS) $(HARNESS_MINIO)
+	@$(PYTHON) -m bench.storage $(ARGS)
 
 chaos: dist $(VENV)/ready $(SPARKS)
 	@$(PYTHON) -m chaos $(ARGS)
@@ -139,4 +151,23 @@ $(CACHE)/tests-jars-%: integration-tests/spark-suites/pom.xml
 	@rm -rf $@ $@.partial
 	@$(MAVEN) --file $< --activate-profiles $* $(DEPENDENCY):copy-dependencies \
 		-DexcludeGroupIds=org.scala-lang -DoutputDirectory=$@.partial
+	@mv $@.partial $@
+
+$(CACHE)/minio-%:
+	@command -v micromamba >/dev/null || { echo "The S3 tests install MinIO with micromamba. Put it on PATH." >&2; exit 1; }
+	@echo "==> Installing MinIO $* from conda-forge into $@"
+	@rm -rf $@.partial
+	@micromamba create --yes --quiet --prefix $@.partial --override-channels --channel conda-forge minio-server=$*
+	@mv $@.partial $@
+
+$(CACHE)/azurite-%:
+	@echo "==> Installing Azurite $* from npm into $@"
+	@rm -rf $@.partial
+	@npm install --loglevel=error --no-audit --no-fund --ignore-scripts --prefix $@.partial azurite@$*
+	@mv $@.partial $@
+
+$(CACHE)/hadoop-%: integration-tests/hdfs/pom.xml
+	@echo "==> Fetching the minicluster of Hadoop $* from Maven Central into $@"
+	@rm -rf $@ $@.partial
+	@$(MAVEN) --file $< -Dhadoop.version=$* $(DEPENDENCY):copy-dependencies -DoutputDirectory=$@.partial
 	@mv $@.partial $@
