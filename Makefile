@@ -57,7 +57,7 @@ test-rust: rust-setup
 test-processes: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNESS_MINIO)
 	$(PYTHON) -m pytest -m 'not (long or queries or stores or suites)' $(ARGS)
 
-test-long: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_MINIO)
+test-long: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNESS_MINIO)
 	$(PYTHON) -m pytest -m long $(ARGS)
 
 test-stores: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK) $(STORES)
@@ -69,7 +69,7 @@ test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 test-suites: dist $(VENV)/ready $(SUITE_VERSIONS:%=$(CACHE)/spark-%) $(SUITE_VERSIONS:%=$(CACHE)/tests-jars-%)
 	HARNESS_SPARK_VERSIONS='$(SUITE_VERSIONS)' $(PYTHON) -m pytest -m suites $(ARGS)
 
-test-versions: dist $(VENV)/ready $(SMOKE_VERSIONS:%=$(CACHE)/spark-%)
+test-versions: dist $(VENV)/ready $(SMOKE_VERSIONS:%=$(CACHE)/spark-%) $(HARNESS_MINIO)
 	HARNESS_SPARK_VERSIONS='$(SMOKE_VERSIONS)' $(PYTHON) -m pytest -m smoke $(ARGS)
 
 # ARGS=--help lists the options.

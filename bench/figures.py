@@ -1,8 +1,9 @@
-"""What the benchmarks without Spark share: their options, measurements and tables."""
+"""What the benchmarks share: their options, measurements and tables."""
 
 import argparse
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import chain
 from pathlib import Path
 
 from harness.cluster import Server
@@ -38,7 +39,12 @@ def number(value: float) -> str:
     return f"{value:,.{sum(value < bound for bound in (1, 10, 100))}f}"
 
 
-def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(title: str, heads: Collection[str], rows: Iterable[Iterable[str]] = ()) -> None:
+    """Prints each row as it arrives. `print_row` can add more."""
     print(f"\n{title}\n")
-    for row in [heads, ["---", *["--:"] * (len(heads) - 1)], *rows]:
-        print(f"| {' | '.join(row)} |", flush=True)
+    for row in chain([heads, ["---", *["--:"] * (len(heads) - 1)]], rows):
+        print_row(row)
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from bench.figures import cpu_seconds
 from bench.jobs import Job, Repartition
 from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER
 from harness.cluster import Cluster, running_cluster, wait_until
@@ -102,16 +103,11 @@ def stored_bytes(folder: Path) -> int:
 
 def wait_until_quiet(pid: int) -> None:
     """A JVM goes on compiling and collecting after a job, on the cores that the next one needs."""
-
-    def ticks() -> int:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        return int(fields[11]) + int(fields[12])
-
     deadline = time.monotonic() + MAX_BUSY_SECONDS
     while time.monotonic() < deadline:
-        before = ticks()
+        before = cpu_seconds(pid)
         time.sleep(QUIET_SECONDS)
-        if ticks() - before <= 1:
+        if cpu_seconds(pid) - before < QUIET_SECONDS / 3:
             return
 
 

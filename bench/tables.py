@@ -4,10 +4,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from bench.figures import MIB, print_row, print_table
 from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER, Measurement
 from harness import tpc
 
-MIB = 1 << 20
 # A heading, and the sides whose times are the numerator and the denominator.
 RATIOS = [
     ("Speed-up", BUILT_IN, HUMPYARD),
@@ -32,16 +32,16 @@ def print_group(measurements: Iterable[Measurement]) -> None:
     for each in measurements:
         row = job_row(each)
         if not seen:
-            print_head(
+            print_table(
                 f"Spark {each.spark}, {each.group} at scale {each.scale:g}: "
                 "median seconds (fastest-slowest), and MiB per copy",
                 row,
             )
-        print_cells(row.values())
+        print_row(row.values())
         seen.append(each)
     if len(seen) > 1:
         summary = total_row(seen) if is_query(seen[0]) else mean_row(seen)
-        print_cells(summary.get(heading, "") for heading in row)
+        print_row(summary.get(heading, "") for heading in row)
     if is_query(seen[0]) and {BUILT_IN, HUMPYARD} <= seen[0].runs.keys():
         print_verdicts(seen)
 
@@ -56,9 +56,8 @@ def print_growth(measurements: Iterable[Measurement]) -> None:
             if small is not each:
                 rows.append(growth_row(small, each, side))
     if rows:
-        print_head("Growth with the data, and peak resident MiB at each size", rows[0])
-    for row in rows:
-        print_cells(row.values())
+        title = "Growth with the data, and peak resident MiB at each size"
+        print_table(title, rows[0], (row.values() for row in rows))
 
 
 def is_query(measurement: Measurement) -> bool:
@@ -126,13 +125,3 @@ def print_verdicts(queries: Sequence[Measurement]) -> None:
     for label, figure in [("Time in shuffle", "shuffle_seconds"), ("Bytes", "written_bytes")]:
         if whole := total(queries, BUILT_IN, figure):
             print(f"- {label}: {total(queries, HUMPYARD, figure) / whole:.0%}", flush=True)
-
-
-def print_head(title: str, row: Row) -> None:
-    print(f"\n{title}\n")
-    print_cells(row)
-    print("|---|" + "--:|" * (len(row) - 1))
-
-
-def print_cells(cells: Iterable[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)

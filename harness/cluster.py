@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +35,8 @@ def free_addresses(count: int) -> list[str]:
 
 
 def clean_environment() -> dict[str, str]:
-    """Without the caller's own Humpyard and Spark settings."""
-    prefixes = ("HUMPYARD_", "SPARK_", "PYSPARK_")
+    """Without the caller's own Humpyard and Spark settings, or cloud credentials."""
+    prefixes = ("HUMPYARD_", "SPARK_", "PYSPARK_", "AWS_", "AZURE_", "GOOGLE_")
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
 
@@ -47,6 +47,13 @@ def peak_resident_bytes(pid: int) -> int:
 
 def reset_peak_resident_bytes(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
+def small_disk(folder: Path, mib: int) -> list[str]:
+    """A launcher under which `folder` is a file system of this size, that no other process sees."""
+    folder.mkdir(parents=True, exist_ok=True)
+    script = f'mount -t tmpfs -o size={mib}m none "$0" && exec "$@"'
+    return ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, str(folder)]
 
 
 @dataclass(frozen=True)
@@ -207,3 +214,18 @@ def running_cluster(
     finally:
         for server in cluster.workers + cluster.masters:
             server.stop()
+
+
+@contextmanager
+def running_overflow(
+    folder: Path, url: str, variables: Mapping[str, str], disk_mib: int
+) -> Iterator[Cluster]:
+    """Three workers with small disks, and the bucket at `url` that `variables` give access to."""
+    master, *workers = free_addresses(4)
+    places = [Place(master)]
+    access = ["env", *(f"{name}={value}" for name, value in variables.items())]
+    for n, address in enumerate(workers):
+        places.append(Place(address, [*access, *small_disk(folder / f"worker-{n}", disk_mib)]))
+    options = ["--storage", url]
+    with running_cluster(folder, 1, 3, worker_options=options, places=places) as cluster:
+        yield cluster

@@ -16,6 +16,7 @@ from harness.paths import JAR, ROOT, TOOLS
 
 T = TypeVar("T")
 JOB_SECONDS = 900
+MANAGER = {"spark.shuffle.manager": "io.humpyard.spark.HumpyardShuffleManager"}
 CLASSES = os.pathsep.join(map(str, [JAR, ROOT / "spark" / "target" / "test-classes"]))
 
 
@@ -24,10 +25,11 @@ class SparkError(Exception):
 
 
 def humpyard_settings(masters: str) -> dict[str, str]:
-    return {
-        "spark.shuffle.manager": "io.humpyard.spark.HumpyardShuffleManager",
-        "spark.humpyard.masters": masters,
-    }
+    return MANAGER | {"spark.humpyard.masters": masters}
+
+
+def serverless_settings(url: str) -> dict[str, str]:
+    return MANAGER | {"spark.humpyard.storage": url}
 
 
 class Driver:
@@ -111,6 +113,7 @@ def running_driver(
     jvm_options: str = "",
     jars: Sequence[Path] = (),
     properties: str = "",
+    launcher: Sequence[str] = (),
 ) -> Iterator[Driver]:
     """A driver with no session yet. It and its executors write only under `folder`.
 
@@ -130,7 +133,7 @@ def running_driver(
     lines = [f"{properties}\n", *(f"{name} {value}\n" for name, value in defaults.items() if value)]
     Path(environment["SPARK_HOME"], "conf", "spark-defaults.conf").write_text("".join(lines))
     ours, theirs = Pipe()
-    command = [sys.executable, "-m", "harness.driver_main", str(theirs.fileno())]
+    command = [*launcher, sys.executable, "-m", "harness.driver_main", str(theirs.fileno())]
     with process_group(command, folder / "driver.log", environment, [theirs.fileno()]) as process:
         theirs.close()
         try:

@@ -75,6 +75,7 @@ pub fn workers(report: &ClusterReport) -> Rows {
                 "state": worker.state().label(),
                 "zone": labels.zone,
                 "tags": labels.tags,
+                "storage": labels.storage,
                 "slots": worker.slots,
                 "live_bytes": worker.live_bytes,
                 "stored_bytes": load.map(|load| load.stored_bytes),

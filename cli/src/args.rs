@@ -54,6 +54,13 @@ pub enum Command {
     Shuffles(AdminArgs),
     /// List the slots: which workers hold which partitions
     Slots(AdminArgs),
+    /// Check a bucket, or remove what crashed applications have left in it
+    Storage {
+        #[command(subcommand)]
+        action: StorageAction,
+        #[command(flatten)]
+        args: StorageArgs,
+    },
     /// Write, commit and read one shuffle, check it, and report the speed
     Bench(BenchArgs),
 }
@@ -77,7 +84,35 @@ pub enum WorkersAction {
         /// Let it take slots again instead
         #[arg(long)]
         cancel: bool,
+        /// Move the data to the worker's bucket, and not to other workers
+        #[arg(long, conflicts_with = "cancel")]
+        to_storage: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub enum StorageAction {
+    /// Try every kind of request that Humpyard makes
+    Check,
+    /// Remove the objects of applications and clusters whose leases have run out
+    Gc {
+        /// Only show what would be removed
+        #[arg(long)]
+        dry_run: bool,
+        /// Also keep those that have written anything within this time
+        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct StorageArgs {
+    /// The bucket, as in s3://BUCKET/PREFIX; also the variable HUMPYARD_STORAGE
+    #[arg(long, global = true, value_name = "URL")]
+    pub storage: Option<String>,
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -137,6 +172,9 @@ pub struct WorkerArgs {
     /// Names by which applications can ask for this worker
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = name)]
     pub tags: Vec<String>,
+    /// A bucket that slots move to when a disk fills, as in s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    pub storage: Option<String>,
     #[command(flatten)]
     pub common: ServerArgs,
 }
@@ -155,6 +193,9 @@ pub struct DevArgs {
     /// Each worker's limit on memory
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub memory: ByteSize,
+    /// A bucket that slots move to when the disk fills, as in s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    pub storage: Option<String>,
     #[command(flatten)]
     pub common: ServerArgs,
 }

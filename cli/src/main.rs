@@ -9,6 +9,7 @@ mod operate;
 mod output;
 mod servers;
 mod signals;
+mod storage;
 
 use std::process::ExitCode;
 
@@ -51,12 +52,14 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
             operate::change_masters(args, change, target.address).await
         }
         Command::Workers { action: None, args } => admin::list(args, admin::workers, false).await,
-        Command::Workers { action: Some(WorkersAction::Drain { target, cancel }), args } => {
-            operate::drain(args, target.address, cancel).await
-        }
+        Command::Workers {
+            action: Some(WorkersAction::Drain { target, cancel, to_storage }),
+            args,
+        } => operate::drain(args, target.address, cancel, to_storage).await,
         Command::Apps(args) => admin::list(args, admin::apps, false).await,
         Command::Shuffles(args) => admin::list(args, admin::shuffles, true).await,
         Command::Slots(args) => admin::list(args, admin::slots, true).await,
+        Command::Storage { action, args } => storage::run(action, args).await,
         Command::Bench(args) => bench::run(args).await,
     }
 }

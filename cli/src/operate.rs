@@ -36,9 +36,9 @@ pub async fn change_masters(args: AdminArgs, change: MasterChange, master: Addre
     conclude(&args, &master, state, outcome)
 }
 
-pub async fn drain(args: AdminArgs, worker: Address, cancel: bool) -> Result<()> {
+pub async fn drain(args: AdminArgs, worker: Address, cancel: bool, to_storage: bool) -> Result<()> {
     let masters = reach(&args).await?;
-    let request = DrainWorkerRequest { address: worker.to_string(), draining: !cancel };
+    let request = DrainWorkerRequest { address: worker.to_string(), draining: !cancel, to_storage };
     masters.call(PATIENCE, request, async |mut m, q| m.drain_worker(q).await).await?;
     if cancel {
         return conclude(&args, &worker, "alive", "takes slots again");
@@ -78,7 +78,7 @@ async fn follow(masters: &Masters, worker: &Address, bar: &ProgressBar) -> Resul
         } else if moved_at.elapsed() > STUCK_AFTER {
             bail!(
                 "none of the last {slots} slots on {worker} has moved for {}. The drain goes on; \
-                 check that other workers have room",
+                 check that other workers have room, or that the bucket works",
                 humantime::format_duration(STUCK_AFTER)
             );
         }

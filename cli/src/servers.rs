@@ -17,7 +17,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, WorkerArgs};
-use crate::{admin, allocator, output, signals};
+use crate::{admin, allocator, output, signals, storage};
 
 pub async fn master(args: MasterArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
@@ -35,7 +35,7 @@ pub async fn master(args: MasterArgs) -> Result<()> {
 
 pub async fn worker(args: WorkerArgs) -> Result<()> {
     let stop = prepare(args.common.log)?;
-    let WorkerArgs { listen, advertise, data_dir, masters, memory, zone, tags, .. } = args;
+    let WorkerArgs { listen, advertise, data_dir, masters, memory, zone, tags, storage, .. } = args;
     allocator::keep_within(memory.0, data_dir.len())?;
     let config = humpyard_worker::Config {
         listen,
@@ -44,6 +44,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         memory_bytes: memory.0,
         zone,
         tags,
+        storage: storage::location(storage)?,
     };
     let worker = start_worker(config, &data_dir).await?;
     let outcome = until(stop, worker.failed()).await;
@@ -77,6 +78,7 @@ pub async fn dev(args: DevArgs) -> Result<()> {
         memory_bytes: args.memory.0,
         zone: None,
         tags: Vec::new(),
+        storage: storage::location(args.storage)?,
     };
     let mut workers = Vec::new();
     for number in 1..=args.workers {

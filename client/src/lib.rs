@@ -1,4 +1,4 @@
-//! Writes and reads shuffles through a Humpyard cluster.
+//! Writes and reads shuffles through a Humpyard cluster, or [through a bucket](Config::serverless).
 //!
 //! 1. [`Client::connect`] starts an application. Its other processes [`Client::attach`].
 //! 2. [`Client::register`] describes a shuffle.
@@ -16,6 +16,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod backend;
 mod client;
 #[doc(hidden)] // Public for the fuzz targets.
 pub mod codec;
@@ -25,10 +26,13 @@ mod pool;
 mod read;
 mod receipt;
 mod records;
+mod serverless;
+mod session;
 mod shuffle;
 mod slots;
 mod write;
 
+pub use humpyard_bucket::Location;
 pub use humpyard_proto::{Error, ErrorKind, MapIndex, Recovery, Result, RunId, ShuffleId};
 pub use humpyard_transport::{Address, Env};
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -14,7 +13,10 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::Receipt;
-use crate::client::{BRIEF_PATIENCE, Session};
+use crate::backend::Backend;
+use crate::receipt::object_key;
+use crate::serverless::Serverless;
+use crate::session::{BRIEF_PATIENCE, Session};
 
 const CALLS_AT_ONCE: usize = 64;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -58,50 +60,77 @@ impl FromStr for Loss {
 
 /// Finds out what an application has lost, for the process that schedules its maps.
 #[derive(Clone)]
-pub struct Losses(pub(crate) Arc<Session>);
+pub struct Losses(pub(crate) Backend);
 
 impl Losses {
     /// What the master has declared lost, as of about a second ago. Only the client that
     /// [connected](crate::Client::connect) hears of it. A worker that is merely silent has lost
     /// nothing.
     pub fn declared(&self) -> Loss {
-        self.0.declared_loss.lock().clone()
+        match &self.0 {
+            Backend::Cluster(session) => session.declared_loss.lock().clone(),
+            Backend::Serverless(_) => Loss::default(),
+        }
     }
 
     /// Adds to what a [reader found](crate::Reader::loss) every other slot of `receipts` that is
     /// gone, so that one round of maps replaces it all. A silent worker's copies count as gone
     /// only if that reader gave up on the same worker.
     pub async fn search(&self, mut found: Loss, receipts: &[Receipt]) -> Loss {
+        let more = match &self.0 {
+            Backend::Cluster(session) => session.lost_slots(&found, receipts).await,
+            Backend::Serverless(serverless) => serverless.lost_objects(receipts).await,
+        };
+        found.0.extend(more);
+        found
+    }
+}
+
+/// Those of the `checks` that name a loss in time.
+async fn gather(checks: impl Iterator<Item: Future<Output = Option<SlotKey>>>) -> Vec<SlotKey> {
+    let verdicts = stream::iter(checks).buffer_unordered(CALLS_AT_ONCE);
+    let verdicts: Vec<_> = verdicts.take_until(sleep(SEARCH_TIMEOUT)).collect().await;
+    verdicts.into_iter().flatten().collect()
+}
+
+impl Serverless {
+    async fn lost_objects(&self, receipts: &[Receipt]) -> Vec<SlotKey> {
+        let objects = receipts.iter().filter_map(|receipt| receipt.object(self.owner));
+        gather(objects.map(async |object| {
+            let is_gone = self.bucket().holds(object).await.is_ok_and(|holds| !holds);
+            is_gone.then(|| object_key(object.name))
+        }))
+        .await
+    }
+}
+
+impl Session {
+    async fn lost_slots(&self, found: &Loss, receipts: &[Receipt]) -> Vec<SlotKey> {
         let named = receipts.iter().flat_map(Receipt::slots);
         let others: BTreeSet<SlotKey> = named.filter(|key| !found.0.contains(key)).collect();
         let tables = match self.tables(others.iter().chain(&found.0)).await {
             Ok(tables) => tables,
             Err(error) => {
                 warn!(%error, "cannot search for more lost slots");
-                return found;
+                return Vec::new();
             }
         };
-        let copies = |key: &SlotKey| {
-            let table = tables[&key.generation].as_ref();
-            let slot = table.and_then(|table| table.slots.get(key.slot.0 as usize));
-            slot.map_or(&[][..], |slot| &slot.copies)
-        };
+        let slot = |key: &SlotKey| tables[&key.generation].as_ref()?.slots.get(key.slot.0 as usize);
+        let copies = |key: &SlotKey| slot(key).map_or(&[][..], |slot| &slot.copies);
         let given_up: &HashSet<&str> =
             &found.0.iter().flat_map(copies).map(|copy| &*copy.address).collect();
         let if_gone = async |key: SlotKey| {
             let mut copies: Vec<_> = copies(&key).iter().collect();
             copies.sort_by_key(|copy| given_up.contains(&*copy.address));
             for copy in copies {
-                if self.probe(key, copy).await.unwrap_or(!given_up.contains(&*copy.address)) {
+                let exists = self.probe(key, slot(&key).and_then(|slot| slot.object), copy).await;
+                if exists.unwrap_or(!given_up.contains(&*copy.address)) {
                     return None;
                 }
             }
             Some(key)
         };
-        let verdicts = stream::iter(others).map(if_gone).buffer_unordered(CALLS_AT_ONCE);
-        let verdicts: Vec<_> = verdicts.take_until(sleep(SEARCH_TIMEOUT)).collect().await;
-        found.0.extend(verdicts.into_iter().flatten());
-        found
+        gather(others.into_iter().map(if_gone)).await
     }
 
     /// A removed generation has no table.
@@ -109,7 +138,7 @@ impl Losses {
         &self,
         keys: impl Iterator<Item = &SlotKey>,
     ) -> Result<BTreeMap<Generation, Option<SlotTable>>> {
-        let table = async |generation| match self.0.get_slots(generation, BRIEF_PATIENCE).await {
+        let table = async |generation| match self.get_slots(generation, BRIEF_PATIENCE).await {
             Err(error) if error.kind() == ErrorKind::Removed => Ok((generation, None)),
             table => Ok((generation, Some(table?))),
         };
@@ -118,7 +147,12 @@ impl Losses {
     }
 
     /// Whether the copy exists, or `None` if its worker does not say.
-    async fn probe(&self, key: SlotKey, copy: &rpc::Copy) -> Option<bool> {
+    async fn probe(
+        &self,
+        key: SlotKey,
+        object: Option<rpc::Object>,
+        copy: &rpc::Copy,
+    ) -> Option<bool> {
         if copy.state() == CopyState::Lost {
             return Some(false);
         }
@@ -130,13 +164,16 @@ impl Losses {
             maps: Some(Span::default()),
             max_bytes: MAX_BLOCK_BYTES as u32,
             cursor: Some(Cursor { run: u32::MAX, block: 0 }),
-            run: self.0.run.0,
+            run: self.run.0,
+            object,
             first_sequence: 0,
         };
-        let worker = self.0.connections.worker(&copy.address.parse().ok()?);
+        let worker = self.connections.worker(&copy.address.parse().ok()?);
         match timeout(PROBE_TIMEOUT, worker.fetch(request)).await.ok()? {
             Err(error) if error.recovery() == Recovery::Retry => None,
-            answer => Some(answer.is_ok()),
+            // It has moved to the bucket since the table was made.
+            Err(error) => Some(error.kind() == ErrorKind::Sealed),
+            Ok(_) => Some(true),
         }
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
-use crate::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};
+use crate::Config;
 
 /// One arena page and its index, the codec's buffers, and one frame of one block in flight.
 pub const WRITER_FLOOR_BYTES: usize = 3 << 19;
@@ -25,7 +25,6 @@ pub const READER_FLOOR_BYTES: usize = 1 << 20;
 /// How many of a partition's frames a writer sends while an earlier one is unacknowledged.
 pub const OVERTAKING_FRAMES: usize = 4;
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
-const MAX_MEMORY_BYTES: u64 = 1 << 40;
 
 pub type Permit = OwnedSemaphorePermit;
 
@@ -44,26 +43,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(config: &Config) -> Result<Self> {
-        let tasks = u64::from(config.tasks.max(1));
-        let limit = config.memory_bytes.unwrap_or(DEFAULT_MEMORY_PER_TASK * tasks);
-        if !(MIN_MEMORY_PER_TASK * tasks..=MAX_MEMORY_BYTES).contains(&limit) {
-            let [given, least, most] =
-                [limit, MIN_MEMORY_PER_TASK * tasks, MAX_MEMORY_BYTES].map(ByteSize);
-            return Err(Error::invalid(format!(
-                "the client's memory limit is {given}; with {tasks} tasks at once it must be from \
-                 {least} to {most}"
-            )));
-        }
-        let limit_bytes = limit as usize;
-        Ok(Self {
+    pub fn new(config: &Config, limit_bytes: u64) -> Self {
+        let limit_bytes = limit_bytes as usize;
+        Self {
             limit_bytes,
-            tasks: tasks as usize,
+            tasks: config.tasks.max(1) as usize,
             timeout: config.timeout,
             floors: Arc::new(Semaphore::new(limit_bytes / 4)),
             spare: Arc::new(Semaphore::new(limit_bytes - limit_bytes / 4)),
             reclaimable: Mutex::default(),
-        })
+        }
     }
 
     /// Waits only when far more writers and readers are open than the client was sized for.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use humpyard_bucket::{Name, Object, Owner};
 use humpyard_proto::{AttemptId, Error, MapIndex, Result, SlotKey};
 use prost::Message;
 
@@ -20,7 +21,7 @@ pub struct MapOutput {
     pub checksum: u64,
 }
 
-/// Names a map attempt and the slots that acknowledged its blocks. Its text form, a few dozen
+/// Names a map attempt and the slots or the object that hold its blocks. Its text form, a few dozen
 /// characters, can be carried to another process and parsed there.
 #[derive(Clone, PartialEq, Message)]
 pub struct Receipt {
@@ -32,6 +33,14 @@ pub struct Receipt {
     pub(crate) attempt: u64,
     #[prost(uint32, repeated, tag = 4)]
     pub(crate) slots: Vec<u32>,
+    /// Zero unless the attempt has written an object.
+    #[prost(uint64, tag = 5)]
+    pub(crate) object_bytes: u64,
+}
+
+/// What stands for a serverless attempt's object among the slots of a [`Loss`](crate::Loss).
+pub(crate) fn object_key(name: Name) -> SlotKey {
+    SlotKey::new(name.id, name.key.slot.0)
 }
 
 impl Receipt {
@@ -45,9 +54,15 @@ impl Receipt {
         AttemptId(self.attempt)
     }
 
-    /// The slots that acknowledged its blocks.
+    /// The slots that acknowledged its blocks. An object counts as one.
     pub fn slots(&self) -> impl Iterator<Item = SlotKey> {
-        self.slots.iter().map(|slot| SlotKey::new(self.generation, *slot))
+        let object = self.object(Owner(0)).map(|object| object_key(object.name));
+        self.slots.iter().map(|slot| SlotKey::new(self.generation, *slot)).chain(object)
+    }
+
+    pub(crate) fn object(&self, owner: Owner) -> Option<Object> {
+        let name = Name { owner, key: SlotKey::new(self.generation, self.map), id: self.attempt };
+        (self.object_bytes > 0).then_some(Object { name, bytes: self.object_bytes })
     }
 }
 
@@ -76,7 +91,13 @@ mod tests {
 
     #[test]
     fn text_form_round_trips_and_other_text_is_refused() {
-        let receipt = Receipt { generation: 9, map: 4, attempt: u64::MAX, slots: vec![0, 300] };
+        let receipt = Receipt {
+            generation: 9,
+            map: 4,
+            attempt: u64::MAX,
+            slots: vec![0, 300],
+            object_bytes: 5,
+        };
         assert_eq!(receipt.to_string().parse::<Receipt>().unwrap(), receipt);
         assert!(["", "/default-rack", "AAAA"].iter().all(|text| text.parse::<Receipt>().is_err()));
     }

@@ -1,14 +1,11 @@
 //! One shuffle, as a process sees it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use humpyard_proto::limits::MAX_PARTITIONS;
-use humpyard_proto::rpc::ShuffleRequest;
 use humpyard_proto::{Error, MapIndex, Result, ShuffleId};
 
-use crate::client::Session;
-use crate::slots::Slots;
+use crate::backend::{Backend, Home};
 use crate::{Codec, MapOutput, ReadPlan, Reader, Writer};
 
 /// What every process must agree on about a shuffle.
@@ -35,17 +32,17 @@ impl ShuffleSpec {
 
 /// Makes writers and readers for one shuffle. Clones share their cached slots.
 #[derive(Clone)]
-pub struct Shuffle(Arc<Slots>);
+pub struct Shuffle(Home);
 
 impl Shuffle {
-    pub(crate) fn new(session: Arc<Session>, spec: ShuffleSpec) -> Result<Self> {
+    pub(crate) fn new(backend: &Backend, spec: ShuffleSpec) -> Result<Self> {
         if !(1..=MAX_PARTITIONS).contains(&spec.partitions) {
             return Err(Error::invalid(format!(
                 "shuffle {} has {} partitions, and must have 1 to {MAX_PARTITIONS}",
                 spec.id, spec.partitions
             )));
         }
-        Ok(Self(Arc::new(Slots::new(session, spec))))
+        Ok(Self(Home::new(backend, spec)))
     }
 
     /// Starts a new attempt at the map task `map`.
@@ -76,23 +73,26 @@ impl Shuffle {
     /// Returns once everything acknowledged so far is synced on every surviving copy's disk.
     /// It does not wait for a worker that the master lists as unavailable, if another has synced.
     /// Writers can go on during and after it: they move to new slots.
+    /// In a bucket a finished attempt is safe already, and this does nothing.
     pub async fn commit(&self) -> Result<()> {
-        self.0.commit(None, Vec::new()).await.map_err(|error| self.0.name(error))
+        let Home::Slots(slots) = &self.0 else { return Ok(()) };
+        slots.commit(None, Vec::new()).await.map_err(|error| self.0.name(error))
     }
 
     /// Starts a [commit](Self::commit) and does not wait for it.
     pub fn start_commit(&self) {
-        self.0.start_commit(None, Vec::new());
+        if let Home::Slots(slots) = &self.0 {
+            slots.start_commit(None, Vec::new());
+        }
     }
 
     /// Deletes the shuffle's data. Its id can then be written again, once other processes have
     /// dropped their handles and [registered](crate::Client::register) it anew.
     pub async fn remove(&self) -> Result<()> {
-        let Session { masters, config, run, .. } = &*self.0.session;
-        let request = ShuffleRequest { run: run.0, shuffle: self.0.spec.id.0 };
-        let removed =
-            masters.call(config.timeout, request, async |mut m, q| m.remove_shuffle(q).await).await;
-        self.0.forget(None);
-        removed.map(drop).map_err(|error| self.0.name(error))
+        let removed = match &self.0 {
+            Home::Slots(slots) => slots.remove().await,
+            Home::Objects(serverless, spec) => serverless.remove(spec.id).await,
+        };
+        removed.map_err(|error| self.0.name(error))
     }
 }

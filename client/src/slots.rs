@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_proto::rpc::{
-    AllocateSlotsRequest, CommitFilesRequest, ReplaceSlotRequest, SlotTable,
+    AllocateSlotsRequest, CommitFilesRequest, ReplaceSlotRequest, ShuffleRequest, SlotTable,
 };
 use humpyard_proto::{Error, Generation, Recovery, Result, SlotKey};
 use humpyard_transport::{Backoff, SLOW_CALL, within};
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use crate::ShuffleSpec;
-use crate::client::{BRIEF_PATIENCE, Session, with_workers};
+use crate::session::{BRIEF_PATIENCE, Session, with_workers};
 
 pub struct Slots {
     pub session: Arc<Session>,
@@ -37,11 +37,6 @@ impl Slots {
             commits_started: Mutex::default(),
             reported_slow: Mutex::default(),
         }
-    }
-
-    /// Names the shuffle in an error that is about to leave the library.
-    pub fn name(&self, error: Error) -> Error {
-        error.context(format_args!("shuffle {}", self.spec.id))
     }
 
     /// The cached table if it is `good`, and otherwise the master's answer.
@@ -140,6 +135,15 @@ impl Slots {
         let (generation, slot) = (key.generation.0, key.slot.0);
         let request = ReplaceSlotRequest { run: run.0, generation, slot, avoid, slow };
         masters.call(patience, request, async |mut m, q| m.replace_slot(q).await).await
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        let Session { masters, config, run, .. } = &*self.session;
+        let request = ShuffleRequest { run: run.0, shuffle: self.spec.id.0 };
+        let removed =
+            masters.call(config.timeout, request, async |mut m, q| m.remove_shuffle(q).await).await;
+        self.forget(None);
+        removed.map(drop)
     }
 
     /// Drops the cached table, if it is of `generation` or that is `None`.

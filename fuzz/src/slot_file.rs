@@ -2,14 +2,13 @@
 
 use std::io;
 
+use humpyard_file::{
+    DiskFile, ENTRIES_PER_PAGE, ENTRY_BYTES, Extents, Listed, Manifest, Query, Run, Sorted,
+    TRAILER_BYTES, directory_wanted, read_page, write_run,
+};
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES};
 use humpyard_proto::rpc::Cursor;
 use humpyard_proto::{SlotKey, block};
-use humpyard_worker::DiskFile;
-use humpyard_worker::file::{
-    ENTRIES_PER_PAGE, ENTRY_BYTES, Listed, Manifest, Query, Sorted, TRAILER_BYTES, read_page,
-    write_run,
-};
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -42,6 +41,7 @@ pub fn read(bytes: Vec<u8>, key: SlotKey, query: [u32; QUERY_WORDS]) -> io::Resu
     let most_reads = READS_PER_ENTRY * bytes.len() / ENTRY_BYTES;
     let file = MemoryFile { bytes: Mutex::new(bytes), reads: Mutex::new(0) };
     let manifest = Manifest::from_bytes(&Manifest::read_bytes(&file, None)?, key)?;
+    locate(&file.bytes.lock(), &manifest.runs, &query);
     let mut blocks = 0;
     for _ in 0..MOST_PAGES {
         *file.reads.lock() = 0;
@@ -58,6 +58,17 @@ pub fn read(bytes: Vec<u8>, key: SlotKey, query: [u32; QUERY_WORDS]) -> io::Resu
         query.cursor = next;
     }
     Ok(blocks)
+}
+
+/// Finds a page in each run as a bucket's reader does, from an excerpt of its directory.
+fn locate(file: &[u8], runs: &[Run], query: &Query) {
+    for (index, run) in (0..).zip(runs).skip(query.cursor.run as usize) {
+        let wanted = directory_wanted(run, index, query).unwrap_or_default();
+        let excerpt = file.get(wanted.start as usize..wanted.end as usize).unwrap_or_default();
+        let mut extents = Extents::default();
+        extents.add(run, index, query, excerpt).ok();
+        assert!(extents.bytes <= query.max_bytes);
+    }
 }
 
 /// The file with every CRC made right, so that mutations reach the code behind the checks.

@@ -4,6 +4,7 @@ import pytest
 
 from harness.cluster import running_cluster
 from harness.paths import SPARK_VERSIONS
+from harness.s3 import running_s3
 from harness.spark import running_driver
 
 pytest.register_assert_rewrite("scenes")
@@ -27,6 +28,21 @@ def cluster(request, spark, tmp_path):
     with running_cluster(tmp_path, masters=1, workers=3, **mark.kwargs if mark else {}) as cluster:
         yield cluster
         spark.start({"spark.master": "local"})
+
+
+@pytest.fixture
+def s3(spark, tmp_path):
+    """A bucket, which the application must leave empty."""
+    with running_s3(tmp_path) as s3:
+        yield s3
+        spark.start({"spark.master": "local"})
+        assert s3.objects("spark/") == {}
+
+
+@pytest.fixture(params=["cluster", "s3"])
+def backend(request, spark):
+    """Runs a test through a cluster, and in serverless mode."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.hookimpl(tryfirst=True)

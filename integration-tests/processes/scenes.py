@@ -11,7 +11,8 @@ from pyspark.sql.types import LongType
 from harness.cluster import wait_until
 from harness.history import LISTENER, tasks
 from harness.queries import digest
-from harness.spark import humpyard_settings
+from harness.s3 import S3
+from harness.spark import humpyard_settings, serverless_settings
 
 LOCAL = {
     "spark.master": "local[2]",
@@ -26,10 +27,17 @@ CHECKSUMS = {
     "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "true",
 }
 ONE_COPY = {"spark.humpyard.copies": "1"}
+# How often the proxy in front of a bucket breaks a request in each way.
+STORE_FAULTS = {"throttle": 0.08, "stall": 0.03, "cut": 0.08, "truncate": 0.08, "short": 0.08}
 
 
-def through(cluster, settings=None):
-    return LOCAL | humpyard_settings(cluster.addresses) | (settings or {})
+def through(backend, settings=None):
+    """`backend` is a cluster, or for serverless mode an S3 server."""
+    if isinstance(backend, S3):
+        ours = serverless_settings(f"s3a://{backend.bucket}/spark") | backend.spark_settings()
+    else:
+        ours = humpyard_settings(backend.addresses)
+    return LOCAL | ours | (settings or {})
 
 
 def built_in_then_humpyard(spark, cluster, settings, scene):

@@ -7,6 +7,7 @@ from scenes import NO_CLEANUP, built_in_then_humpyard
 from harness.cluster import wait_until
 from harness.history import tasks
 from harness.queries import digest_frame, partition_specs
+from harness.s3 import S3
 
 BROADCASTS = {"spark.sql.autoBroadcastJoinThreshold": "10m"}
 # Sizes are scaled down to the data. No feature is switched on or off.
@@ -34,13 +35,20 @@ def join(spark, maps, key):
     ],
     ids=["coalesced", "skew", "local", "coalesced-mapper"],
 )
-def test_read(spark, cluster, spec, settings, maps, key):
+def test_read(spark, backend, spec, settings, maps, key):
     def scene():
         result, specs = spark.run(join, maps, key)
         assert spec in specs
         return result
 
-    built_in_then_humpyard(spark, cluster, settings | NO_CLEANUP, scene)
+    built_in_then_humpyard(spark, backend, settings | NO_CLEANUP, scene)
+    if isinstance(backend, S3):
+        assert sum(backend.objects().values()) > sum(task.read for task in spark.run(tasks)) > 0
+    else:
+        check_counters(spark, backend)
+
+
+def check_counters(spark, cluster):
     # Spark counts only the blocks that its tasks wanted.
     assert cluster.total("fetched_bytes_total") == sum(task.read for task in spark.run(tasks)) > 0
     wait_until(

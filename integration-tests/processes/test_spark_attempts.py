@@ -22,6 +22,8 @@ from scenes import (
 
 from harness.cluster import wait_until
 from harness.history import tasks
+from harness.proxy import running_proxy
+from harness.s3 import S3
 from harness.spark import CLASSES
 
 MAPS, ROWS_PER_MAP = 3, 200_000
@@ -85,7 +87,7 @@ def start_executor(spark, host):
     wait_until(lambda: executors(spark) == 2, "there are two executors")
 
 
-def test_speculation(spark, cluster, tmp_path):
+def test_speculation(spark, backend, tmp_path):
     ended = []
 
     def scene():
@@ -105,11 +107,17 @@ def test_speculation(spark, cluster, tmp_path):
         "spark.speculation.quantile": "0.9",
         "spark.speculation.multiplier": "1.5",
         "spark.speculation.efficiency.enabled": "false",
-        "spark.humpyard.memory": "16m",
+        "spark.humpyard.memory": "48m" if isinstance(backend, S3) else "16m",
         "spark.executor.cores": "1",
     }
-    built_in_then_humpyard(spark, cluster, SETTINGS | settings, scene)
-    assert_a_loser_pushed(cluster, ended)
+    if not isinstance(backend, S3):
+        built_in_then_humpyard(spark, backend, SETTINGS | settings, scene)
+        return assert_a_loser_pushed(backend, ended)
+    with running_proxy(backend.endpoint, delay_seconds=0) as proxy:
+        settings |= backend.spark_settings(proxy.endpoint)
+        built_in_then_humpyard(spark, backend, SETTINGS | settings, scene)
+        assert proxy.requests["COMPLETE"] == MAPS < proxy.requests["CREATE"] - 1
+        spark.start({"spark.master": "local"})
 
 
 def two_stages(spark, maps, reducers):

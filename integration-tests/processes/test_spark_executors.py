@@ -68,8 +68,8 @@ def kill_executors(driver):
     assert killed > 0
 
 
-def test_idle_executors_go_and_their_maps_do_not_run_again(spark, cluster, scripts, expected):
-    spark.start(through(cluster, DYNAMIC))
+def test_idle_executors_go_and_their_maps_do_not_run_again(spark, backend, scripts, expected):
+    spark.start(through(backend, DYNAMIC))
     spark.run(keep_shuffle, *scripts)
     assert spark.run(kept_digest) == expected
     first, chosen = spark.run(tasks), spark.run(winners, 0)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use humpyard_client::{Client, Config};
+use humpyard_client::{Client, Config, Location};
 use humpyard_master::{Master, RocksStore};
 use humpyard_proto::rpc::{ClusterReport, DescribeRequest, DrainWorkerRequest, Slot, SlotState};
 use humpyard_transport::{Address, Connections, Env, Masters};
@@ -40,6 +40,7 @@ pub struct Cluster {
     pub connections: Arc<Connections>,
     pub masters: Masters,
     master: Master,
+    storage: Option<Location>,
     running: BTreeMap<Address, Worker>,
     folders: BTreeMap<Address, [PathBuf; 2]>,
     disk_faults: BTreeMap<Address, [Arc<DiskFaults>; 2]>,
@@ -57,6 +58,19 @@ impl Cluster {
     }
 
     pub async fn with(workers: usize, adjust: impl FnOnce(&mut humpyard_master::Config)) -> Self {
+        Self::launch(workers, None, adjust).await
+    }
+
+    /// Its workers overflow to `storage`, and have twice the memory.
+    pub async fn with_storage(workers: usize, storage: Location) -> Self {
+        Self::launch(workers, Some(storage), |_| ()).await
+    }
+
+    async fn launch(
+        workers: usize,
+        storage: Option<Location>,
+        adjust: impl FnOnce(&mut humpyard_master::Config),
+    ) -> Self {
         let root = TempDir::new().unwrap();
         let any_port: Address = "127.0.0.1:0".parse().unwrap();
         let mut config = humpyard_master::Config::new(any_port.clone(), PATIENCE, PATIENCE);
@@ -73,6 +87,7 @@ impl Cluster {
             masters: Masters::new(connections.clone(), vec![master.address().clone()]).unwrap(),
             connections,
             master,
+            storage,
             running: BTreeMap::new(),
             folders: BTreeMap::new(),
             disk_faults: BTreeMap::new(),
@@ -91,9 +106,10 @@ impl Cluster {
             listen,
             advertise: None,
             masters,
-            memory_bytes: WORKER_MEMORY_BYTES,
+            memory_bytes: WORKER_MEMORY_BYTES << u32::from(self.storage.is_some()),
             zone: None,
             tags: Vec::new(),
+            storage: self.storage.clone(),
         };
         let faults: [Arc<DiskFaults>; 2] = Default::default();
         // A crashed worker's tasks let go of its port and folders a moment after it is dropped.
@@ -216,7 +232,11 @@ impl Cluster {
         worker: &Address,
         draining: bool,
     ) -> humpyard_proto::Result<()> {
-        let request = DrainWorkerRequest { address: worker.to_string(), draining };
+        self.drain(DrainWorkerRequest { address: worker.to_string(), draining, to_storage: false })
+            .await
+    }
+
+    pub async fn drain(&self, request: DrainWorkerRequest) -> humpyard_proto::Result<()> {
         self.masters
             .call(PATIENCE, request, async |mut m, q| m.drain_worker(q).await)
             .await

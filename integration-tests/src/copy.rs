@@ -1,7 +1,6 @@
 //! Looks into one worker's copy of a slot, without the client library's checks and retries.
 
 use humpyard_proto::block::{Header, blocks};
-use humpyard_proto::limits::MAX_FRAME_BYTES;
 use humpyard_proto::rpc::FetchRequest;
 use humpyard_proto::{Result, SlotKey};
 use humpyard_transport::{Address, Connections};
@@ -12,15 +11,7 @@ pub async fn stored_headers(
     worker: &Address,
     key: SlotKey,
 ) -> Result<Vec<Header>> {
-    let all = Some((0..u32::MAX).into());
-    let mut request = FetchRequest {
-        generation: key.generation.0,
-        slot: key.slot.0,
-        partitions: all,
-        maps: all,
-        max_bytes: MAX_FRAME_BYTES as u32,
-        ..Default::default()
-    };
+    let mut request = FetchRequest::whole(key);
     let mut headers = Vec::new();
     loop {
         let page = connections.worker(worker).fetch(request).await?;

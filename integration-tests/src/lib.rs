@@ -1,6 +1,7 @@
 //! Whole clusters inside one test process, over real loopback sockets and real folders.
 //! Tests with separate processes and with Spark are in `processes/`.
 
+mod bucket;
 mod cluster;
 mod copy;
 mod disk;
@@ -9,6 +10,7 @@ mod workload;
 
 use std::time::Duration;
 
+pub use bucket::FolderBucket;
 pub use cluster::{Cluster, WORKER_MEMORY_BYTES, eventually, get};
 pub use copy::stored_headers;
 pub use disk::DiskFaults;

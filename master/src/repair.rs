@@ -111,6 +111,13 @@ fn plan(
     slot: &Slot,
     random: u64,
 ) -> Option<Repair> {
+    let uploads = |copy: &Copy| {
+        let worker = &cluster.workers[&copy.worker];
+        worker.drains_to_storage && worker.health == Health::Alive
+    };
+    if slot.live().any(uploads) {
+        return None;
+    }
     let sources = slot.copies.iter().filter_map(|copy| match copy.outcome? {
         Outcome::Whole { bytes } => Some((copy.worker, &cluster.workers[&copy.worker], bytes)),
         _ => None,

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use humpyard_proto::limits::MAX_COPIES;
 use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
 use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
 
 use crate::liveness::Liveness;
-use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot};
+use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot, Worker};
 
 /// A grant to the workers of `copies`.
 pub fn grant(
@@ -57,7 +58,17 @@ fn table(
     shuffle: &Shuffle,
     growing: &BTreeMap<SlotKey, rpc::SlotSize>,
 ) -> rpc::SlotTable {
+    let mut servers: BTreeMap<&str, Vec<&Worker>> = BTreeMap::new();
+    for stored in shuffle.slots.iter().filter_map(|slot| slot.stored.as_ref()) {
+        servers.entry(&stored.storage).or_insert_with(|| servers_of(cluster, &stored.storage));
+    }
     let row = |(id, slot): (u32, &Slot)| {
+        // Every reader of a slot is sent to the same worker first, and so shares its cache.
+        let all = slot.stored.as_ref().map_or(&[][..], |stored| &servers[&*stored.storage]);
+        let serving = (0..all.len().min(MAX_COPIES as usize)).map(|n| rpc::Copy {
+            address: all[(generation.0 as usize + id as usize + n) % all.len()].address.to_string(),
+            state: CopyState::Whole.into(),
+        });
         let copies = slot.copies.iter().map(|copy| rpc::Copy {
             address: cluster.workers[&copy.worker].address.to_string(),
             state: match copy.outcome {
@@ -73,7 +84,11 @@ fn table(
             partitions: Some(slot.partitions.clone().into()),
             epoch: slot.epoch,
             state: slot_state(slot).into(),
-            copies: copies.collect(),
+            copies: copies.chain(serving).collect(),
+            object: slot
+                .stored
+                .as_ref()
+                .map(|s| rpc::Object { id: s.object, bytes: s.object_bytes }),
             bytes: slot_bytes(SlotKey::new(generation.0, id), slot, growing),
             grant: None,
             successors: (!slot.successors.is_empty()).then(|| slot.successors.clone().into()),
@@ -83,8 +98,19 @@ fn table(
     rpc::SlotTable { generation: generation.0, slots }
 }
 
+/// The fittest of the workers that have this bucket. A silent one may be restarting.
+fn servers_of<'a>(cluster: &'a Cluster, storage: &str) -> Vec<&'a Worker> {
+    let able = cluster.workers.values().filter(|worker| worker.storage.as_deref() == Some(storage));
+    let able = able.filter(|worker| worker.health != Health::Lost);
+    let fitness = |worker: &Worker| (worker.health == Health::Alive, !worker.draining);
+    let best = able.clone().map(fitness).max();
+    able.filter(|worker| Some(fitness(worker)) == best).collect()
+}
+
 pub fn slot_state(slot: &Slot) -> SlotState {
-    if !slot.sealed {
+    if slot.stored.is_some() {
+        SlotState::Stored
+    } else if !slot.sealed {
         SlotState::Open
     } else if slot.is_lost() {
         SlotState::Lost
@@ -116,6 +142,7 @@ pub fn slot_bytes(key: SlotKey, slot: &Slot, growing: &BTreeMap<SlotKey, rpc::Sl
         Some(Outcome::Whole { bytes }) => Some(bytes),
         _ => None,
     });
+    let committed = committed.or(slot.stored.as_ref().map(|stored| stored.block_bytes));
     committed.or_else(|| growing.get(&key).map(|size| size.bytes)).unwrap_or(0)
 }
 
@@ -142,6 +169,7 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
         labels: Some(rpc::Labels {
             zone: worker.zone.clone(),
             tags: worker.tags.iter().cloned().collect(),
+            storage: worker.storage.clone(),
         }),
         draining: worker.draining,
     });

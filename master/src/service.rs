@@ -37,6 +37,11 @@ impl Master for Service {
         self.reply("heartbeat", self.leader.heartbeat(request.into_inner()).await)
     }
 
+    async fn store_slot(&self, request: Request<StoreSlotRequest>) -> Reply<StoreSlotReply> {
+        let step = self.leader.store_slot(request.into_inner()).await;
+        self.reply("store_slot", step.map(|step| StoreSlotReply { step: step.into() }))
+    }
+
     async fn register_app(&self, request: Request<RegisterAppRequest>) -> Reply<Lease> {
         self.reply("register_app", self.leader.register_app(request.into_inner()).await)
     }

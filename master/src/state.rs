@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use humpyard_proto::{
     BootId, ClusterId, Error, ErrorKind, Generation, GrantKey, Result, RunId, ShuffleId, SlotId,
-    SlotKey, WorkerId,
+    SlotKey, WorkerId, rpc,
 };
 use humpyard_transport::Address;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,10 @@ pub struct Worker {
     pub tags: BTreeSet<String>,
     /// It gets no new slots, and its copies are made again elsewhere. This outlasts a restart.
     pub draining: bool,
+    /// The URL of its bucket.
+    pub storage: Option<String>,
+    /// It is draining, and moves its copies to the bucket by itself.
+    pub drains_to_storage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +92,17 @@ pub struct Slot {
     pub sealed: bool,
     /// The ids of the slots that took over from this one.
     pub successors: Range<u32>,
+    /// Once this is set the slot has no copies, and never changes.
+    pub stored: Option<Stored>,
+}
+
+/// A slot's object in a bucket.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub storage: String,
+    pub object: u64,
+    pub object_bytes: u64,
+    pub block_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +133,7 @@ pub enum Command {
     Drain {
         id: WorkerId,
         draining: bool,
+        to_storage: bool,
     },
     /// Ignored if the worker has restarted since the leader decided.
     DemoteWorker {
@@ -154,6 +170,11 @@ pub enum Command {
         key: SlotKey,
         copy: Copy,
     },
+    /// An uploaded copy, which takes the place of all others. Ignored if the slot has one.
+    Store {
+        key: SlotKey,
+        stored: Stored,
+    },
     /// Ignored if the copy has an outcome.
     RecordOutcome {
         key: SlotKey,
@@ -180,7 +201,7 @@ impl Worker {
 
 impl Slot {
     pub fn open(partitions: Range<u32>, epoch: u32, copies: Vec<Copy>) -> Self {
-        Self { partitions, epoch, copies, sealed: false, successors: 0..0 }
+        Self { partitions, epoch, copies, sealed: false, successors: 0..0, stored: None }
     }
 
     /// The copies that have no outcome yet.
@@ -204,13 +225,21 @@ impl Slot {
     }
 
     pub fn is_lost(&self) -> bool {
-        self.copies.iter().all(|copy| copy.outcome == Some(Outcome::Lost))
+        self.stored.is_none() && self.copies.iter().all(|copy| copy.outcome == Some(Outcome::Lost))
     }
 }
 
 impl Cluster {
     pub fn identity(&self) -> Result<&Identity> {
         self.identity.as_ref().ok_or_else(|| Error::unavailable("the cluster is still starting"))
+    }
+
+    /// The worker of `holder`, if it belongs to this cluster and this boot of it is alive.
+    pub fn registered(&self, cluster: u64, holder: &rpc::Holder) -> Result<&Worker> {
+        let ours = self.identity.as_ref().is_some_and(|ours| ours.id.0 == cluster);
+        let known = |w: &&Worker| ours && w.boot.0 == holder.boot && w.health == Health::Alive;
+        let worker = self.workers.get(&WorkerId(holder.worker)).filter(known);
+        worker.ok_or_else(|| Error::new(ErrorKind::NotRegistered, "the worker must register again"))
     }
 
     pub fn app(&self, run: RunId) -> Result<&App> {

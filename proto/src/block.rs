@@ -35,6 +35,14 @@ pub struct Header {
 }
 
 impl Header {
+    /// Adds the block of this header and `payload` to `blocks`.
+    pub fn append(&self, payload: &[u8], blocks: &mut Vec<u8>) {
+        let start = blocks.len();
+        blocks.extend_from_slice(&[0; HEADER_BYTES]);
+        blocks.extend_from_slice(payload);
+        self.write(&mut blocks[start..]);
+    }
+
     /// Fills in the first [`HEADER_BYTES`] of `block`, whose remainder is the finished payload.
     pub fn write(&self, block: &mut [u8]) {
         let payload_bytes = block.len() - HEADER_BYTES;

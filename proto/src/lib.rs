@@ -45,6 +45,20 @@ pub mod rpc {
         }
     }
 
+    impl FetchRequest {
+        /// For the first page of all of a copy.
+        pub fn whole(key: SlotKey) -> Self {
+            Self {
+                generation: key.generation.0,
+                slot: key.slot.0,
+                partitions: Some((0..u32::MAX).into()),
+                maps: Some((0..u32::MAX).into()),
+                max_bytes: crate::limits::MAX_FRAME_BYTES as u32,
+                ..Self::default()
+            }
+        }
+    }
+
     impl SlotState {
         /// The name that operators see.
         pub fn label(self) -> String {

@@ -107,7 +107,8 @@ async fn change_masters(
 
 async fn drain(world: &World, masters: &Masters, worker: Address) -> turmoil::Result {
     let set_draining = async |draining| {
-        let request = DrainWorkerRequest { address: worker.to_string(), draining };
+        let request =
+            DrainWorkerRequest { address: worker.to_string(), draining, to_storage: false };
         masters.call(PATIENCE, request, async |mut m, q| m.drain_worker(q).await).await
     };
     match set_draining(true).await {

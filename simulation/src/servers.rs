@@ -78,6 +78,7 @@ async fn worker(
         memory_bytes: MIN_MEMORY_PER_DISK * server.disks.len() as u64,
         zone: None,
         tags: Vec::new(),
+        storage: None,
     };
     let disks = server.disks.iter().map(|disk| disk.clone() as _).collect();
     let worker = Worker::start(world.env(server.interface.clone()), config, disks).await?;

@@ -1,17 +1,14 @@
 //! Storage as the worker sees it. A simulation can supply its own.
 
 use std::io;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use humpyard_file::DiskFile;
 use humpyard_proto::{Error, ErrorKind};
 
 /// With two, one run is sorted while another is written.
 pub const FLUSHERS_PER_DISK: usize = 2;
-
-/// A write can bypass the kernel's cache where its address and its offset are multiples of this.
-pub const ALIGNMENT: usize = 4 << 10;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
@@ -53,16 +50,6 @@ pub trait Disk: Send + Sync + 'static {
     /// What the worker may still write.
     fn free_bytes(&self) -> io::Result<u64>;
     fn catalogue(&self) -> &dyn Catalogue;
-}
-
-/// Reads and writes are of the exact length, or fail.
-pub trait DiskFile: Send + Sync {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
-    /// A hint that these bytes will soon be read.
-    fn prepare(&self, _range: Range<u64>) {}
-    fn size(&self) -> io::Result<u64>;
-    fn sync(&self) -> io::Result<()>;
 }
 
 /// Each committed file's manifest by file name, which spares a restart a seek per file.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
+use humpyard_file::{ENTRIES_PER_PAGE, Listed, Manifest, Query, Sorted, read_page, write_run};
 use humpyard_proto::block::{Flags, HEADER_BYTES, Header};
 use humpyard_proto::rpc::Cursor;
 use humpyard_proto::{AttemptId, ClusterId, Generation, MapIndex, SlotId, SlotKey, WorkerId};
@@ -10,7 +11,6 @@ use humpyard_testing::{assert_names_both_versions, assert_unchanged, golden};
 use tempfile::TempDir;
 
 use super::*;
-use crate::file::{ENTRIES_PER_PAGE, Listed, Manifest, Query, Sorted, read_page, write_run};
 use crate::slot::Worth;
 
 const IDENTITY_NAME: &str = "identity.json";
@@ -38,7 +38,7 @@ fn written_slot() -> Vec<u8> {
     let mut manifest = Manifest { generation, slot, runs: Vec::new(), edition: EDITION };
     for blocks in runs() {
         let frames = blocks.iter().rev().map(|block| Listed::new(block).unwrap()).collect();
-        let end = manifest.runs.last().map_or(0, file::Run::end);
+        let end = manifest.runs.last().map_or(0, humpyard_file::Run::end);
         manifest.runs.push(write_run(file.as_file(), end, &Sorted::new(frames), &|| ()).unwrap());
     }
     [fs::read(file).unwrap(), manifest.to_bytes()].concat()
@@ -86,6 +86,7 @@ impl Scene {
             memory_bytes: 1 << 30,
             zone: None,
             tags: Vec::new(),
+            storage: None,
         };
         Worker::start(Env::system(), config, disks).await
     }
@@ -101,7 +102,7 @@ impl Scene {
 
 #[test]
 fn the_writers_produce_the_files() {
-    assert_eq!(file::committed_name(KEY), SLOT_NAME);
+    assert_eq!(humpyard_file::committed_name(KEY), SLOT_NAME);
     assert_unchanged(SLOT_NAME, &written_slot());
     assert_unchanged(IDENTITY_NAME, &IDENTITY.to_json());
 }

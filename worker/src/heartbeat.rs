@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use humpyard_proto::rpc::{HeartbeatRequest, Labels, RegisterWorkerRequest, WorkerLoad};
-use humpyard_proto::{ClusterId, Error, ErrorKind, Generation, GrantKey, Recovery, Result};
-use humpyard_transport::Masters;
+use humpyard_proto::{
+    ClusterId, Error, ErrorKind, Generation, GrantKey, Recovery, Result, SlotKey,
+};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -21,7 +22,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Heartbeat {
-    pub masters: Masters,
     pub identity: Identity,
     pub labels: Labels,
     pub parts: Arc<Parts>,
@@ -63,13 +63,14 @@ impl Heartbeat {
             intact: inventory.intact,
         };
         let reply = self
+            .parts
             .masters
             .call(PATIENCE, request, async |mut m, q| m.register_worker(q).await)
             .await?;
         let cluster = ClusterId(reply.cluster);
         self.identity.cluster = Some(cluster);
         self.adopt_disks().await?;
-        self.parts.membership.registered(GrantKey(reply.grant_key.into()));
+        self.parts.membership.registered(cluster, GrantKey(reply.grant_key.into()));
         info!(%cluster, "registered with the masters");
         Ok(())
     }
@@ -91,7 +92,9 @@ impl Heartbeat {
     }
 
     async fn beat(&self) -> Result<()> {
-        let inventory = self.parts.store.take_inventory();
+        let Parts { masters, store, tier, .. } = &*self.parts;
+        let mut inventory = store.take_inventory();
+        inventory.generations.extend(tier.iter().flat_map(|tier| tier.generations()));
         let request = HeartbeatRequest {
             holder: Some(self.parts.membership.holder.clone()),
             cluster: self.identity.cluster.map_or(0, |cluster| cluster.0),
@@ -100,13 +103,18 @@ impl Heartbeat {
             growing: inventory.growing,
             damaged: inventory.damaged,
         };
-        let reply =
-            self.masters.call(PATIENCE, request, async |mut m, q| m.heartbeat(q).await).await?;
-        for generation in reply.removed_generations {
-            self.parts.store.remove(Generation(generation));
+        let reply = masters.call(PATIENCE, request, async |mut m, q| m.heartbeat(q).await).await?;
+        tier.iter().for_each(|tier| tier.heard(&reply));
+        for slot in reply.stored.iter().filter_map(|name| store.get(SlotKey::from(name)).ok()) {
+            drop(slot.release());
         }
+        reply.removed_generations.into_iter().for_each(|g| store.remove(Generation(g)));
         let unneeded_as_of = (!reply.needed).then_some(inventory.copies_started);
-        self.parts.membership.set_standing(Standing { draining: reply.draining, unneeded_as_of });
+        self.parts.membership.set_standing(Standing {
+            draining: reply.draining,
+            drains_to_storage: reply.drains_to_storage,
+            unneeded_as_of,
+        });
         Ok(())
     }
 

@@ -66,8 +66,18 @@ impl Parts {
     /// Returns once this worker and its peer both hold the frame.
     pub async fn accept(&self, credit: Credit, payload: Bytes) -> Result<()> {
         let blocks = credit.check(&payload)?;
+        let append = || credit.slot.append_pushed(credit.hop, credit.run, &payload, blocks);
         let keep = async {
-            credit.slot.append_pushed(credit.hop, credit.run, &payload, blocks).await?;
+            let volume = credit.slot.volume();
+            let mut outcome = append().await;
+            // With a bucket a disk is full only for a while, and the sender waits as for memory.
+            while self.tier.is_some()
+                && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Storage)
+                && volume.wait_for_room().await
+            {
+                outcome = append().await;
+            }
+            outcome?;
             self.metrics.received(credit.hop, payload.len());
             Ok(())
         };

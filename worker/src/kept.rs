@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use humpyard_file::Sorted;
 use humpyard_proto::SlotKey;
 
 use crate::budget::Permit;
-use crate::file::Sorted;
 
 /// Blocks that have passed their checks, with the memory reserved for them.
 pub struct Frame {

@@ -3,8 +3,6 @@
 
 mod budget;
 mod disk;
-#[doc(hidden)] // Public for the fuzz targets.
-pub mod file;
 mod flusher;
 #[cfg(test)]
 mod golden;
@@ -16,18 +14,21 @@ mod local_disk;
 mod local_file;
 mod membership;
 mod metrics;
+mod overflow;
 mod parts;
 mod restore;
 mod sample;
 mod service;
 mod slot;
 mod store;
+mod tier;
 mod volume;
 mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use humpyard_bucket::Location;
 use humpyard_proto::rpc::{Holder, Labels};
 use humpyard_proto::{BootId, Error, Result};
 use humpyard_serving::{Port, Tasks};
@@ -45,6 +46,7 @@ use crate::metrics::Metrics;
 use crate::parts::Parts;
 use crate::restore::RESTORES_AT_ONCE;
 use crate::store::Store;
+use crate::tier::Tier;
 
 /// How long a stopping worker spends on committing its open slots.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -60,6 +62,8 @@ pub struct Config {
     pub zone: Option<String>,
     /// An application can ask for workers with one of these.
     pub tags: Vec<String>,
+    /// The bucket that slots move to when a disk fills.
+    pub storage: Option<Location>,
 }
 
 /// A running worker. Dropping it is a crash: whatever is not committed is lost.
@@ -75,6 +79,13 @@ impl Worker {
     pub async fn start(env: Env, config: Config, mut disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
         let connections = Connections::new(&env);
         let masters = Masters::new(connections.clone(), config.masters)?;
+        let tier = match &config.storage {
+            Some(location) => {
+                Some(Tier::open(&env, location, config.memory_bytes, disks.len()).await?)
+            }
+            None => None,
+        };
+        let disks_bytes = config.memory_bytes - tier.as_ref().map_or(0, |tier| tier.memory_bytes);
         let port = Port::bind(&env, &config.listen, config.advertise).await?;
         let address = port.advertised().clone();
 
@@ -86,9 +97,11 @@ impl Worker {
         let tasks = Tasks::default();
         let parts = Arc::new(Parts {
             membership: Membership::new(holder),
-            store: Store::recover(&disks, config.memory_bytes, &metrics)?,
+            store: Store::recover(&disks, disks_bytes, &metrics)?,
             memory_bytes: config.memory_bytes,
             connections,
+            masters,
+            tier,
             metrics,
             tasks: tasks.clone(),
             restores: Semaphore::new(RESTORES_AT_ONCE),
@@ -101,10 +114,17 @@ impl Worker {
             tasks.spawn_vital(volume.clone().watch());
             tasks.spawn_vital(volume.clone().probe());
         }
+        if let Some(tier) = &parts.tier {
+            tasks.spawn_vital(tier.clone().sweep(parts.clone()));
+            for volume in parts.store.volumes() {
+                tasks.spawn_vital(overflow::run(parts.clone(), tier.clone(), volume.clone()));
+            }
+        }
         let grpc = service::routes(parts.clone());
         port.serve(&tasks, grpc, parts.clone());
-        let labels = Labels { zone: config.zone, tags: config.tags };
-        tasks.spawn_vital(Heartbeat { masters, identity, labels, parts: parts.clone() }.run());
+        let storage = config.storage.map(|location| location.to_string());
+        let labels = Labels { zone: config.zone, tags: config.tags, storage };
+        tasks.spawn_vital(Heartbeat { identity, labels, parts: parts.clone() }.run());
         info!(%address, %boot, "worker started");
         Ok(Self { address, parts, tasks })
     }

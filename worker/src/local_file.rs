@@ -1,43 +1,17 @@
-//! A [`DiskFile`] on a local disk, written through the kernel's cache or past it.
+//! Local files that keep the kernel's cache from guessing, or are written past it.
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use humpyard_file::{ALIGNMENT, DiskFile};
 use rustix::fs::{Advice, fadvise};
-
-use crate::disk::{ALIGNMENT, DiskFile};
 
 /// The kernel's guesses would read other maps' blocks, so it reads only what it is asked for.
 pub fn without_read_ahead(file: File) -> File {
     fadvise(&file, 0, None, Advice::Random).ok();
     file
-}
-
-impl DiskFile for File {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
-    }
-
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.read_exact_at(bytes, offset)
-    }
-
-    fn prepare(&self, range: Range<u64>) {
-        if let Ok(length) = (range.end - range.start).try_into() {
-            fadvise(self, range.start, Some(length), Advice::WillNeed).ok();
-        }
-    }
-
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
-    }
 }
 
 /// Writes whole pages straight to the disk, which takes a tenth of the processor time. The ragged

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use humpyard_proto::rpc::{Grant, GrantTerms, Holder};
-use humpyard_proto::{Error, ErrorKind, GrantKey, Result, SlotKey};
+use humpyard_proto::{ClusterId, Error, ErrorKind, GrantKey, Result, SlotKey};
 use humpyard_transport::within;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -14,7 +14,7 @@ const REGISTRATION_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Membership {
     pub holder: Holder,
-    grant_key: SetOnce<GrantKey>,
+    cluster: SetOnce<(ClusterId, GrantKey)>,
     in_touch: AtomicBool,
     standing: Mutex<Standing>,
 }
@@ -23,6 +23,7 @@ pub struct Membership {
 #[derive(Clone, Copy, Default)]
 pub struct Standing {
     pub draining: bool,
+    pub drains_to_storage: bool,
     /// The master needed none of the worker's copies when it had begun this many.
     pub unneeded_as_of: Option<u64>,
 }
@@ -40,7 +41,7 @@ pub struct Role {
 impl Membership {
     pub fn new(holder: Holder) -> Self {
         let (in_touch, standing) = (AtomicBool::new(false), Mutex::default());
-        Self { holder, grant_key: SetOnce::new(), in_touch, standing }
+        Self { holder, cluster: SetOnce::new(), in_touch, standing }
     }
 
     pub fn standing(&self) -> Standing {
@@ -51,9 +52,18 @@ impl Membership {
         *self.standing.lock() = standing;
     }
 
-    pub fn registered(&self, grant_key: GrantKey) {
+    pub fn registered(&self, cluster: ClusterId, grant_key: GrantKey) {
         // A cluster has one key, and a worker one cluster, so a second registration brings no news.
-        self.grant_key.set(grant_key).ok();
+        self.cluster.set((cluster, grant_key)).ok();
+    }
+
+    async fn registration(&self) -> Result<&(ClusterId, GrantKey)> {
+        let registration = async { Ok::<_, Error>(self.cluster.wait().await) };
+        within(REGISTRATION_WAIT, "registration with a master", registration).await
+    }
+
+    pub async fn cluster(&self) -> Result<ClusterId> {
+        Ok(self.registration().await?.0)
     }
 
     /// Records whether the last heartbeat was answered.
@@ -66,10 +76,7 @@ impl Membership {
     }
 
     pub async fn role(&self, grant: &Grant) -> Result<Role> {
-        let grant_key = async { Ok::<_, Error>(self.grant_key.wait().await) };
-        let terms = within(REGISTRATION_WAIT, "registration with a master", grant_key)
-            .await?
-            .verify(grant)?;
+        let terms = self.registration().await?.1.verify(grant)?;
         let key = SlotKey::new(terms.generation, terms.slot);
         let position = terms.holders.iter().position(|holder| holder.worker == self.holder.worker);
         let position = position.ok_or_else(|| {

@@ -1,11 +1,11 @@
 //! The worker's Prometheus metrics.
 
+use humpyard_file::Run;
 use humpyard_serving::registered;
 use humpyard_transport::Hop;
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry};
 
-use crate::file::Run;
 use crate::parts::Parts;
 use crate::volume::Condition;
 
@@ -17,6 +17,7 @@ pub struct Metrics {
     runs: IntCounter,
     fetched_bytes: IntCounter,
     restored_bytes: IntCounter,
+    uploaded_bytes: IntCounter,
     copies: IntGauge,
     damaged_copies: IntGauge,
     holds_live_data: IntGauge,
@@ -44,6 +45,7 @@ impl Metrics {
             fetched_bytes: counter("fetched_bytes_total", "Bytes sent to reducers."),
             copies: gauge("copies", "Copies of slots held, as of the last heartbeat."),
             restored_bytes: counter("restored_bytes_total", "Bytes copied from other workers."),
+            uploaded_bytes: counter("uploaded_bytes_total", "Bytes moved to the bucket."),
             damaged_copies: gauge("damaged_copies", "Those of the copies that are damaged."),
             holds_live_data: gauge("holds_live_data", "0 if no application needs its copies."),
             disks: registered(
@@ -78,6 +80,10 @@ impl Metrics {
 
     pub fn restored(&self, bytes: usize) {
         self.restored_bytes.inc_by(bytes as u64);
+    }
+
+    pub fn uploaded(&self, bytes: u64) {
+        self.uploaded_bytes.inc_by(bytes);
     }
 
     pub fn holding(&self, copies: usize, damaged: usize, bytes: u64) {

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use humpyard_serving::{Probe, Tasks};
-use humpyard_transport::Connections;
+use humpyard_transport::{Connections, Masters};
 use prometheus::proto::MetricFamily;
 use tokio::sync::Semaphore;
 
 use crate::membership::Membership;
 use crate::metrics::Metrics;
 use crate::store::Store;
+use crate::tier::Tier;
 
 pub struct Parts {
     pub membership: Membership,
     pub store: Store,
     pub memory_bytes: u64,
     pub connections: Arc<Connections>,
+    pub masters: Masters,
+    pub tier: Option<Arc<Tier>>,
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
     pub restores: Semaphore,

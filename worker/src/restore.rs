@@ -46,17 +46,8 @@ impl Parts {
     }
 
     async fn fill(&self, slot: &Arc<Slot>, run: RunId, source: &Address, bytes: u64) -> Result<()> {
-        let (key, volume, all) = (slot.key(), slot.volume(), Some((0..u32::MAX).into()));
-        let mut request = FetchRequest {
-            generation: key.generation.0,
-            slot: key.slot.0,
-            partitions: all,
-            maps: all,
-            max_bytes: MAX_FRAME_BYTES as u32,
-            cursor: None,
-            run: run.0,
-            first_sequence: 0,
-        };
+        let volume = slot.volume();
+        let mut request = FetchRequest { run: run.0, ..FetchRequest::whole(slot.key()) };
         loop {
             let transit = volume.budget.transit(run, Hop::ToPrimary, MAX_FRAME_BYTES);
             let _transit = volume.unless_stalled(transit).await?;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http_body_util::BodyExt;
+use humpyard_file::Query;
 use humpyard_proto::block::blocks;
 use humpyard_proto::limits::{MAX_BLOCK_BYTES, MAX_FRAME_BYTES, UNCREDITED_BYTES};
 use humpyard_proto::rpc::worker_server::{Worker, WorkerServer};
@@ -24,7 +25,6 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::budget::Permit;
-use crate::file::Query;
 use crate::parts::Parts;
 
 /// How long a sender may keep a credit, or an open call, without using it.
@@ -98,7 +98,7 @@ impl Service {
     }
 
     async fn read(&self, request: FetchRequest) -> Result<Response<FetchReply>> {
-        let Parts { store, metrics, .. } = &*self.0;
+        let Parts { membership, metrics, store, tier, .. } = &*self.0;
         let query = Query {
             partitions: required(request.partitions, "partitions")?.into(),
             maps: required(request.maps, "maps")?.into(),
@@ -110,13 +110,22 @@ impl Service {
                 "a page has {MAX_BLOCK_BYTES} to {MAX_FRAME_BYTES} bytes"
             )));
         }
-        let slot = store.get(SlotKey::new(request.generation, request.slot))?;
-        // Every block that the reader's receipts name was appended before its first request.
-        if request.cursor.is_none() {
-            slot.make_readable().await?;
-        }
-        let permit = slot.volume().budget.fetch(RunId(request.run), query.max_bytes).await;
-        let (mut page, permit) = slot.read(query, permit).await?;
+        let (key, run) = (SlotKey::new(request.generation, request.slot), RunId(request.run));
+        let (mut page, permit) = if let Some(object) = request.object {
+            let tier =
+                tier.as_ref().ok_or_else(|| Error::unavailable("it has no --storage now"))?;
+            let volume = &store.volumes()[request.slot as usize % store.volumes().len()];
+            let permit = volume.budget.fetch(run, query.max_bytes).await;
+            (tier.read(membership.cluster().await?, key, object, &query).await?, permit)
+        } else {
+            let slot = store.get(key)?;
+            // Every block that the reader's receipts name was appended before its first request.
+            if request.cursor.is_none() {
+                slot.make_readable().await?;
+            }
+            let permit = slot.volume().budget.fetch(run, query.max_bytes).await;
+            slot.read(query, permit).await?
+        };
         if request.first_sequence > 0 {
             let later = blocks(&page.blocks)
                 .flatten()

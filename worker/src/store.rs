@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use humpyard_file::{self as file, Manifest};
 use humpyard_proto::rpc::{SlotName, SlotSize};
 use humpyard_proto::{Error, ErrorKind, Generation, Result, SlotKey};
 use humpyard_serving::unusable_folder;
@@ -15,7 +16,6 @@ use tracing::warn;
 
 use crate::budget::Budget;
 use crate::disk::Disk;
-use crate::file::{self, Manifest};
 use crate::metrics::Metrics;
 use crate::slot::{Slot, Worth};
 use crate::volume::Volume;
@@ -133,7 +133,7 @@ impl Store {
             match worth {
                 Worth::Growing | Worth::Committed => inventory.intact.push(key.into()),
                 Worth::Bad => inventory.damaged.push(key.into()),
-                Worth::Unfinished => {}
+                Worth::Unfinished | Worth::Moved => {}
             }
             if worth == Worth::Growing {
                 let sample = slot.sample();
@@ -144,6 +144,15 @@ impl Store {
         let metrics = &self.volumes[0].metrics;
         metrics.holding(index.slots.len(), inventory.damaged.len(), inventory.stored_bytes);
         inventory
+    }
+
+    /// The copies on `volume` that have every acknowledged block.
+    pub fn intact_on(&self, volume: &Arc<Volume>) -> Vec<Arc<Slot>> {
+        let is_intact = |slot: &&Arc<Slot>| {
+            Arc::ptr_eq(slot.volume(), volume)
+                && matches!(slot.worth(), Worth::Growing | Worth::Committed)
+        };
+        self.index.lock().slots.values().filter(is_intact).cloned().collect()
     }
 
     pub async fn commit_all(&self) {

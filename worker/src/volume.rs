@@ -5,15 +5,15 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use humpyard_file as file;
 use humpyard_proto::{Error, ErrorKind, Result, SlotKey};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::budget::Budget;
 use crate::disk::{Disk, DiskFile, Lane};
-use crate::file;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::slot::Slot;
@@ -29,6 +29,9 @@ const DEAD_LOOKS: u64 = 60;
 const RESTING_LOOKS: u64 = 60;
 /// With less free, a disk is shown as full.
 const FULL_BYTES: u64 = humpyard_proto::limits::MAX_FRAME_BYTES as u64;
+
+/// How long a frame waits for slots to move to the bucket. It is less than a peer may take.
+const ROOM_WAIT: Duration = Duration::from_secs(20);
 
 /// Whatever the condition, reads are tried, and a disk that recovers is used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +55,8 @@ impl Condition {
 struct State {
     /// Free when last measured, less what was in memory then and what has been taken since.
     free_bytes: u64,
+    /// All that has ever been taken.
+    claimed_bytes: u64,
     growing_slots: u64,
     /// The folder says which cluster its files belong to.
     adopted: bool,
@@ -88,6 +93,7 @@ pub struct Volume {
     pub watchdog: Watchdog,
     state: Mutex<State>,
     stalling: Notify,
+    measured: Notify,
     dirty: Mutex<BTreeMap<SlotKey, Weak<Slot>>>,
     /// Slots whose files the disk has failed to delete.
     undeleted: Mutex<BTreeSet<SlotKey>>,
@@ -107,6 +113,7 @@ impl Volume {
             watchdog: Watchdog::default(),
             state: Mutex::new(State { free_bytes, adopted, ..State::default() }),
             stalling: Notify::new(),
+            measured: Notify::new(),
             dirty: Mutex::default(),
             undeleted: Mutex::default(),
         }))
@@ -167,23 +174,35 @@ impl Volume {
         }
     }
 
-    /// Measures the free space, and checks that the folder is still there. Never returns.
+    /// Measures the disk now and then. Never returns.
     pub async fn probe(self: Arc<Self>) -> Error {
         loop {
             sleep(LOOK_INTERVAL).await;
-            let (this, disk, adopted) = (self.clone(), self.disk.clone(), self.is_adopted());
-            let buffered_bytes = self.budget.buffered_bytes();
-            let free_bytes = self.run(Lane::Check, move || {
-                this.undeleted.lock().retain(|key| this.try_to_delete(*key).is_err());
-                let present = !adopted || Identity::is_on(&*disk).unwrap_or(false);
-                Ok(disk.free_bytes().ok().filter(|_| present))
-            });
-            let free_bytes = free_bytes.await.ok().flatten();
-            let unwritten = buffered_bytes.max(self.budget.buffered_bytes());
+            let answers = self.measure().await;
             let mut state = self.state.lock();
-            state.free_bytes = free_bytes.unwrap_or(0).saturating_sub(unwritten);
-            state.failed_probes = if free_bytes.is_some() { 0 } else { state.failed_probes + 1 };
+            state.failed_probes = if answers { 0 } else { state.failed_probes + 1 };
         }
+    }
+
+    /// Measures the free space, and returns whether the folder is still there.
+    pub async fn measure(self: &Arc<Self>) -> bool {
+        let (this, disk, adopted) = (self.clone(), self.disk.clone(), self.is_adopted());
+        let (buffered_bytes, claimed_bytes) = {
+            let state = self.state.lock();
+            (self.budget.buffered_bytes(), state.claimed_bytes)
+        };
+        let free_bytes = self.run(Lane::Check, move || {
+            this.undeleted.lock().retain(|key| this.try_to_delete(*key).is_err());
+            let present = !adopted || Identity::is_on(&*disk).unwrap_or(false);
+            Ok(disk.free_bytes().ok().filter(|_| present))
+        });
+        let free_bytes = free_bytes.await.ok().flatten();
+        let mut state = self.state.lock();
+        let unwritten = buffered_bytes + (state.claimed_bytes - claimed_bytes);
+        state.free_bytes = free_bytes.unwrap_or(0).saturating_sub(unwritten);
+        drop(state);
+        self.measured.notify_waiters();
+        free_bytes.is_some()
     }
 
     /// Blocks, as [`Self::delete_files`] does.
@@ -229,6 +248,7 @@ impl Volume {
             Condition::Sound => state.free_bytes = state.free_bytes.saturating_sub(bytes),
             condition => return Err(self.refusal(condition)),
         }
+        state.claimed_bytes += bytes;
         Ok(())
     }
 
@@ -244,6 +264,27 @@ impl Volume {
 
     pub fn room_bytes(&self) -> u64 {
         self.state.lock().room_bytes()
+    }
+
+    /// Whether or not the disk is fit to take more.
+    pub fn free_bytes(&self) -> u64 {
+        self.state.lock().free_bytes
+    }
+
+    /// Returns true if the disk is full and has room again in time.
+    pub async fn wait_for_room(&self) -> bool {
+        let room = async {
+            let mut was_full = false;
+            loop {
+                let measured = self.measured.notified();
+                if self.condition() != Condition::Full {
+                    return was_full;
+                }
+                was_full = true;
+                measured.await;
+            }
+        };
+        timeout(ROOM_WAIT, room).await.unwrap_or(false)
     }
 
     /// What one more slot could expect to fill. A disk that is behind comes after the others.

@@ -9,6 +9,7 @@ use humpyard_proto::limits::{MAX_COPIES, MAX_PARTITIONS};
 
 use super::records::{Data, RECORD_BYTES, Records};
 use crate::args::{Addresses, AdminArgs};
+use crate::storage;
 
 /// Each map's receipt is kept until the end.
 const MAX_MAPS: u32 = 1 << 20;
@@ -54,6 +55,9 @@ pub struct BenchArgs {
     /// Do only every Nth read
     #[arg(long, value_name = "N", default_value = "1", value_parser = up_to(u32::MAX))]
     read_every: u32,
+    /// Use this bucket, as in s3://BUCKET/PREFIX, in place of the cluster
+    #[arg(long, value_name = "URL")]
+    serverless: Option<String>,
     /// Wait for Enter before reading, for example to stop or restart a worker
     #[arg(long)]
     pub pause: bool,
@@ -81,14 +85,17 @@ pub struct Reads {
 }
 
 impl BenchArgs {
-    pub fn config(&self) -> Config {
-        let usual = Config::new(Addresses::flatten(self.admin.masters.clone()));
-        Config {
+    pub fn config(&self) -> Result<Config> {
+        let usual = match storage::location(self.serverless.clone())? {
+            Some(location) => Config::serverless(location),
+            None => Config::new(Addresses::flatten(self.admin.masters.clone())),
+        };
+        Ok(Config {
             copies: self.copies,
             tasks: self.tasks.unwrap_or(usual.tasks),
             memory_bytes: self.client_memory.map(|size| size.0),
             ..usual
-        }
+        })
     }
 
     pub fn spec(&self) -> ShuffleSpec {

@@ -19,7 +19,7 @@ use self::report::Report;
 use crate::{output, signals};
 
 pub async fn run(args: BenchArgs) -> Result<()> {
-    let (records, reads, config) = (Arc::new(args.records()?), args.reads()?, args.config());
+    let (records, reads, config) = (Arc::new(args.records()?), args.reads()?, args.config()?);
     // A signal during the registration waits for it, so that the application is always removed.
     let stop = signals::stop()?;
     let at_once = config.tasks;

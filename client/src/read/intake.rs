@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::fetch::{Page, Pass};
+use super::pass::{Page, Pass};
 use crate::pool::{Permit, Reclaim};
 
 /// Readers that are in use must keep their pages, or they would evict each other in turn.

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use humpyard_bucket::{Object, Owner};
 use humpyard_proto::block::Header;
 use humpyard_proto::{Error, ErrorKind, Generation, Result};
 
@@ -19,6 +20,8 @@ pub struct ReadPlan {
     streams: Vec<Stream>,
     generations: BTreeSet<u64>,
     slots: BTreeSet<u32>,
+    /// Those that name an object.
+    serverless: Vec<Receipt>,
 }
 
 struct Map {
@@ -41,6 +44,7 @@ impl ReadPlan {
             streams: Vec::new(),
             generations: BTreeSet::new(),
             slots: BTreeSet::new(),
+            serverless: Vec::new(),
         }
     }
 
@@ -53,6 +57,7 @@ impl ReadPlan {
         if !streams.is_empty() {
             self.generations.insert(receipt.generation);
             self.slots.extend(&receipt.slots);
+            self.serverless.extend((receipt.object_bytes > 0).then(|| receipt.clone()));
         }
         self.maps.push(Map { index: receipt.map, attempt: receipt.attempt, streams });
     }
@@ -100,9 +105,17 @@ impl Ledger {
         self.plan.partitions.clone()
     }
 
-    /// The generation and slots that the receipts name, unless there is nothing to read.
-    pub fn sources(&self) -> Option<(Generation, &BTreeSet<u32>)> {
-        self.plan.generations.first().map(|generation| (Generation(*generation), &self.plan.slots))
+    /// The generation that the receipts name, unless there is nothing to read.
+    pub fn generation(&self) -> Option<Generation> {
+        self.plan.generations.first().copied().map(Generation)
+    }
+
+    pub fn slots(&self) -> &BTreeSet<u32> {
+        &self.plan.slots
+    }
+
+    pub fn objects(&self, owner: Owner) -> impl Iterator<Item = Object> {
+        self.plan.serverless.iter().filter_map(move |receipt| receipt.object(owner))
     }
 
     pub fn judge(&self, block: &Header) -> Result<Verdict> {
@@ -171,7 +184,10 @@ mod tests {
     fn ledger(maps: &[(u32, u64)]) -> Result<Ledger> {
         let mut plan = ReadPlan::new(0..3);
         for &(map, generation) in maps {
-            plan.add(&Receipt { generation, map, attempt: 1, slots: vec![0] }, [1]);
+            plan.add(
+                &Receipt { generation, map, attempt: 1, slots: vec![0], object_bytes: 0 },
+                [1],
+            );
         }
         Ledger::new(plan)
     }

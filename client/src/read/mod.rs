@@ -1,9 +1,11 @@
 //! One reduce task's read: pages in, the ledger's verdict on each block, records out.
 
 mod assembler;
-mod fetch;
+mod from_objects;
+mod from_slots;
 mod intake;
 mod ledger;
+mod pass;
 mod pieces;
 
 use std::sync::Arc;
@@ -12,20 +14,19 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use humpyard_proto::block::Block;
 use humpyard_proto::limits::MAX_COPIES;
-use humpyard_proto::rpc::{Slot, SlotState};
 use humpyard_proto::{Error, ErrorKind, Recovery, Result, SlotKey};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 pub use self::assembler::Batch;
 use self::assembler::{Added, Assembler};
-use self::fetch::{Failure, Fetcher, Page, Pass};
 use self::intake::Intake;
 pub use self::ledger::ReadPlan;
 use self::ledger::{Ledger, Verdict};
+use self::pass::{Failure, Page, Pass, Source, Want};
 use crate::Loss;
+use crate::backend::Home;
 use crate::pool::READER_FLOOR_BYTES;
-use crate::slots::Slots;
 
 /// What a reader has done so far.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,39 +35,41 @@ pub struct ReadStats {
     pub bytes: u64,
     /// Pairs of a map and a partition that have been read to their end.
     pub streams: u64,
-    /// Time spent waiting for workers.
+    /// Time spent waiting for workers or the bucket.
     pub waited: Duration,
 }
 
 /// Delivers exactly the records of the planned attempts, or an error.
 pub struct Reader {
-    slots: Arc<Slots>,
+    home: Home,
     ledger: Ledger,
     assembler: Assembler,
     /// `None` if there is nothing to read.
-    fetcher: Option<Fetcher>,
+    source: Option<Source>,
+    passes: usize,
     /// Empty until the first call, and after the pool has taken it back.
     intake: Arc<Mutex<Option<Intake>>>,
     stats: ReadStats,
     broken: Option<Error>,
-    /// The slot that broke it, if one can be named.
-    failed_slot: Option<u32>,
+    /// What broke it, if that can be narrowed down.
+    culprits: Option<Vec<SlotKey>>,
 }
 
 impl Reader {
-    pub(crate) async fn open(slots: Arc<Slots>, plan: ReadPlan) -> Result<Self> {
+    pub(crate) async fn open(home: Home, plan: ReadPlan) -> Result<Self> {
         let ledger = Ledger::new(plan)?;
         let intake = Arc::new(Mutex::new(None::<Intake>));
-        slots.session.pool.lend_to(Arc::downgrade(&intake) as _);
+        home.pool().lend_to(Arc::downgrade(&intake) as _);
         Ok(Self {
-            fetcher: fetcher(&slots, &ledger).await?,
-            slots,
+            source: Source::of(&home, &ledger).await?,
+            passes: 0,
+            home,
             ledger,
             assembler: Assembler::default(),
             intake,
             stats: ReadStats::default(),
             broken: None,
-            failed_slot: None,
+            culprits: None,
         })
     }
 
@@ -79,7 +82,7 @@ impl Reader {
         self.assembler.clear();
         match self.fill().await {
             Ok(()) => Ok(self.assembler.batch()),
-            Err(error) => Err(self.broken.insert(self.slots.name(error)).clone()),
+            Err(error) => Err(self.broken.insert(self.home.name(error)).clone()),
         }
     }
 
@@ -91,10 +94,8 @@ impl Reader {
     /// After an error whose recovery is [`Recovery::Recompute`], the slots to blame for it.
     pub fn loss(&self) -> Loss {
         let lost = self.broken.as_ref().is_some_and(|e| e.recovery() == Recovery::Recompute);
-        let Some(fetcher) = self.fetcher.as_ref().filter(|_| lost) else { return Loss::default() };
-        let blamed =
-            fetcher.slot_ids.iter().filter(|id| self.failed_slot.is_none_or(|f| f == **id));
-        Loss(blamed.map(|id| SlotKey::new(fetcher.table.generation, *id)).collect())
+        let Some(source) = self.source.as_ref().filter(|_| lost) else { return Loss::default() };
+        Loss(self.culprits.clone().unwrap_or_else(|| source.keys()).into_iter().collect())
     }
 
     async fn fill(&mut self) -> Result<()> {
@@ -102,8 +103,7 @@ impl Reader {
         while self.assembler.batch().is_none() && !self.ledger.is_complete() {
             let intake = match &mut *held {
                 Some(intake) => intake,
-                None => held
-                    .insert(Intake::new(self.slots.session.pool.floor(READER_FLOOR_BYTES).await?)),
+                None => held.insert(Intake::new(self.home.pool().floor(READER_FLOOR_BYTES).await?)),
             };
             if intake.pages.is_empty() {
                 self.receive(intake).await?;
@@ -126,8 +126,8 @@ impl Reader {
         self.stats.waited += started.elapsed();
         match page {
             Some(Ok(page)) => intake.pages.push(page),
-            Some(Err(Failure { slot, error })) => {
-                self.failed_slot = Some(slot);
+            Some(Err(Failure { culprit, error })) => {
+                self.culprits = Some(vec![culprit]);
                 return Err(error);
             }
             None => intake.pass = None,
@@ -140,7 +140,7 @@ impl Reader {
         let Some(page) = intake.pages.last_mut() else { return Ok(false) };
         let block = Block::parse(&page.blocks)?;
         let (header, length) = (block.header, block.bytes.len());
-        let (pool, mut successor) = (&self.slots.session.pool, None);
+        let (pool, mut successor) = (self.home.pool(), None);
         match self.ledger.judge(&header)? {
             Verdict::Unwanted => {}
             Verdict::Next(stream) => match self.assembler.add(stream, &block, pool)? {
@@ -172,66 +172,27 @@ impl Reader {
     /// The first pass reads the primaries. Any other is for the gaps, and changes copies.
     fn start_pass(&mut self, fruitless_passes: &mut u32) -> Result<Pass> {
         let gaps = self.ledger.gaps().next().zip(self.ledger.gaps().next_back());
-        let (Some(fetcher), Some(((map, partition, sequence), (last_map, ..)))) =
-            (&mut self.fetcher, gaps)
+        let (Some(source), Some(((map, partition, sequence), (last_map, ..)))) =
+            (&self.source, gaps)
         else {
             return Err(Error::internal("an incomplete read has no gap"));
         };
         if *fruitless_passes >= MAX_COPIES {
-            let slots = fetcher.slot_ids.iter().map(|id| &fetcher.table.slots[*id as usize]);
-            let workers: Vec<_> =
-                slots.flat_map(|slot| &slot.copies).map(|copy| &*copy.address).collect();
-            return Err(Error::new(
-                ErrorKind::Lost,
-                format!(
-                    "block {sequence} of map {map} for partition {partition} is on none of the workers [{}]",
-                    workers.join(", ")
-                ),
-            ));
+            let (places, culprits) = source.places(map);
+            self.culprits = Some(culprits);
+            let missing = format!("block {sequence} of map {map} for partition {partition}");
+            return Err(Error::new(ErrorKind::Lost, format!("{missing} is {places}")));
         }
-        fetcher.maps = map..last_map.saturating_add(1);
-        let mut pass = fetcher.clone();
+        let (partitions, maps) = (self.ledger.partitions(), map..last_map.saturating_add(1));
+        let mut want = Want { partitions, maps, first_sequence: 0, turn: self.passes };
         // Alone, a stream of large records is not put off again, so none is fetched many times.
         if let Some((map, partition)) = self.assembler.pieces.next_to_finish() {
-            (pass.maps, pass.partitions) = (map..map.saturating_add(1), partition..partition + 1);
+            (want.maps, want.partitions) = (map..map.saturating_add(1), partition..partition + 1);
             let gap = self.ledger.gaps().find(|gap| (gap.0, gap.1) == (map, partition));
-            pass.first_sequence = gap.map_or(0, |(.., sequence)| sequence);
+            want.first_sequence = gap.map_or(0, |(.., sequence)| sequence);
         }
-        fetcher.first_copy += 1;
+        self.passes += 1;
         *fruitless_passes += 1;
-        Ok(pass.start())
+        Ok(source.start(want))
     }
-}
-
-/// Finds the slots that the receipts name for the planned partitions.
-async fn fetcher(slots: &Arc<Slots>, ledger: &Ledger) -> Result<Option<Fetcher>> {
-    let Some((generation, named)) = ledger.sources() else { return Ok(None) };
-    let highest = named.last().map_or(0, |id| *id as usize);
-    let table = slots.table(generation, |table| highest < table.slots.len()).await?;
-    if highest >= table.slots.len() {
-        return Err(Error::invalid(format!(
-            "a receipt names slot {highest}, which it does not have"
-        )));
-    }
-    let partitions = ledger.partitions();
-    let overlaps = |slot: &&Slot| {
-        slot.partitions
-            .is_some_and(|held| held.start < partitions.end && partitions.start < held.end)
-    };
-    let wanted = named.iter().map(|id| &table.slots[*id as usize]).filter(overlaps);
-    // A read means that the map stage is over, even if the engine's own hint went missing.
-    slots.commit_once(
-        generation,
-        wanted.clone().filter(|slot| slot.state() == SlotState::Open).map(|slot| slot.id),
-    );
-    let slot_ids = wanted.map(|slot| slot.id).collect();
-    Ok(Some(Fetcher {
-        slots: slots.clone(),
-        table,
-        slot_ids,
-        partitions,
-        maps: 0..0,
-        first_sequence: 0,
-        first_copy: 0,
-    }))
 }

@@ -1,35 +1,33 @@
-//! One map attempt: records into the arena, the arena into blocks, the blocks out in frames.
+//! One map attempt: records into the arena, the arena into blocks, the blocks to a sink.
 
 mod arena;
+mod object;
 mod outbox;
 mod push;
 mod route;
+mod sink;
 mod sorted;
-
-use std::sync::Arc;
 
 use humpyard_proto::block::{Flags, Header};
 use humpyard_proto::limits::MAX_RECORD_BYTES;
-use humpyard_proto::{AttemptId, Error, Generation, MapIndex, Result};
+use humpyard_proto::{AttemptId, Error, MapIndex, Result};
 
 pub use self::arena::MAX_PIECE_BYTES;
 use self::arena::{Arena, HEAD_BYTES, Part};
-use self::outbox::Outbox;
+use self::sink::Sink;
+use crate::MapOutput;
+use crate::backend::Home;
 use crate::codec::Encoder;
-use crate::pool::{Permit, WRITER_FLOOR_BYTES};
-use crate::slots::Slots;
-use crate::{MapOutput, Receipt};
 
 /// Writes one attempt at a map task. Dropping it abandons the attempt. After an error, or a call
 /// that was cancelled, every later call fails: an attempt finishes with all its records or not at all.
 pub struct Writer {
-    slots: Arc<Slots>,
-    generation: Generation,
+    home: Home,
     map: MapIndex,
     attempt: AttemptId,
     arena: Arena,
     encoder: Encoder,
-    outbox: Outbox,
+    sink: Sink,
     /// Per partition: the blocks made, and their bytes.
     sequences: Vec<u32>,
     sizes: Vec<u64>,
@@ -38,28 +36,23 @@ pub struct Writer {
     broken: Option<Error>,
     /// Set during a flush, so that one which was cancelled is noticed.
     flushing: bool,
-    _floor: Permit,
 }
 
 impl Writer {
-    pub(crate) async fn open(slots: Arc<Slots>, map: MapIndex) -> Result<Self> {
-        let table = slots.allocate().await?;
-        let floor = slots.session.pool.floor(WRITER_FLOOR_BYTES).await?;
-        let spec = slots.spec;
+    pub(crate) async fn open(home: Home, map: MapIndex) -> Result<Self> {
+        let (spec, attempt) = (home.spec(), AttemptId((home.config().env.random)()));
         Ok(Self {
-            generation: Generation(table.generation),
+            sink: Sink::open(&home, map, attempt).await?,
             map,
-            attempt: AttemptId((slots.session.config.env.random)()),
+            attempt,
             arena: Arena::new(spec.partitions, spec.checksum),
             encoder: Encoder::new(spec.codec)?,
-            outbox: Outbox::new(slots.clone(), table.clone(), map),
             sequences: vec![0; spec.partitions as usize],
             sizes: vec![0; spec.partitions as usize],
             unfinished: None,
             broken: None,
             flushing: false,
-            _floor: floor,
-            slots,
+            home,
         })
     }
 
@@ -133,27 +126,22 @@ impl Writer {
         self.note(outcome)
     }
 
-    /// Returns once every block is held by every copy of its slot.
+    /// Returns once every block is held by every copy of its slot, or by the bucket.
     pub async fn finish(mut self) -> Result<MapOutput> {
         self.check()?;
         let outcome = async {
             self.no_record_in_progress()?;
-            self.flush(true).await?;
-            self.outbox.drain().await
+            self.flush(true).await
         };
         let outcome = outcome.await;
-        let slots = self.note(outcome)?;
-        let receipt = Receipt {
-            generation: self.generation.0,
-            map: self.map.0,
-            attempt: self.attempt.0,
-            slots,
-        };
+        self.note(outcome)?;
+        let receipt =
+            self.sink.finish().await.map_err(|error| name(&self.home, self.map, error))?;
         Ok(MapOutput { receipt, sizes: self.sizes, checksum: self.arena.checksum() })
     }
 
     async fn turn_page(&mut self) -> Result<()> {
-        if self.arena.try_grow(&self.slots.session.pool) { Ok(()) } else { self.flush(false).await }
+        if self.arena.try_grow(self.home.pool()) { Ok(()) } else { self.flush(false).await }
     }
 
     /// Encodes and sends the arena. When `finishing`, each partition that has had a block gets a
@@ -177,14 +165,14 @@ impl Writer {
                     raw_bytes: raw.len(),
                     flags: Flags { last: finishing && !more, continues, encrypted: false },
                 };
-                self.sizes[partition as usize] += self.outbox.add(&header, payload).await? as u64;
+                self.sizes[partition as usize] += self.sink.add(&header, payload).await? as u64;
                 *sequence = sequence
                     .checked_add(1)
                     .ok_or_else(|| Error::invalid("a partition has over 2^32 blocks"))?;
             }
         }
         drop(sorted);
-        self.outbox.send();
+        self.sink.end_round().await?;
         self.arena.clear();
         self.flushing = false;
         Ok(())
@@ -205,9 +193,10 @@ impl Writer {
     }
 
     fn note<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        outcome.map_err(|error| {
-            let error = self.slots.name(error.context(format_args!("map {}", self.map)));
-            self.broken.insert(error).clone()
-        })
+        outcome.map_err(|error| self.broken.insert(name(&self.home, self.map, error)).clone())
     }
+}
+
+fn name(home: &Home, map: MapIndex, error: Error) -> Error {
+    home.name(error.context(format_args!("map {map}")))
 }

@@ -67,12 +67,8 @@ impl Outbox {
                 self.new_frame(header.partition).await?
             }
         };
-        let bytes =
-            &mut self.filling.insert(Frame { last_partition: header.partition, ..frame }).bytes;
-        let start = bytes.len();
-        bytes.extend_from_slice(&[0; HEADER_BYTES]);
-        bytes.extend_from_slice(payload);
-        header.write(&mut bytes[start..]);
+        let frame = self.filling.insert(Frame { last_partition: header.partition, ..frame });
+        header.append(payload, &mut frame.bytes);
         Ok(length)
     }
 

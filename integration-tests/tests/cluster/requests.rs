@@ -82,6 +82,7 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
         cursor,
         run,
         first_sequence: 0,
+        object: None,
     };
     let heartbeat = HeartbeatRequest {
         holder: Some(Holder::default()),
@@ -95,6 +96,16 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
         ("Worker/Fetch", fetch.encode_to_vec()),
         ("Worker/CommitFiles", CommitCopyRequest { grant }.encode_to_vec()),
         ("Master/Heartbeat", heartbeat.encode_to_vec()),
+        (
+            "Master/StoreSlot",
+            StoreSlotRequest {
+                holder: heartbeat.holder.clone(),
+                slot: Some(SlotName { generation, slot: 0 }),
+                object: Some(Object { id: 1, bytes: 2 }),
+                ..Default::default()
+            }
+            .encode_to_vec(),
+        ),
         (
             "Master/RegisterWorker",
             RegisterWorkerRequest { holder: heartbeat.holder, ..Default::default() }
@@ -123,7 +134,8 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
         ("Master/Describe", DescribeRequest { shuffles: true }.encode_to_vec()),
         (
             "Master/DrainWorker",
-            DrainWorkerRequest { address: "none".into(), draining: true }.encode_to_vec(),
+            DrainWorkerRequest { address: "none".into(), draining: true, to_storage: false }
+                .encode_to_vec(),
         ),
         (
             "Master/ChangeMasters",

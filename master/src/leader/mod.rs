@@ -1,6 +1,7 @@
 //! What the leading master does: it answers workers and applications, and acts on their silence.
 
 mod apps;
+mod storing;
 mod workers;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
+use self::storing::Uploads;
 use crate::commit::Committer;
 use crate::liveness::Liveness;
 use crate::placement::Placement;
@@ -32,6 +34,8 @@ pub struct Leader {
     replica: Arc<Replica>,
     /// Lock the cluster first.
     liveness: Mutex<Liveness>,
+    /// Lock it after the cluster, and before `liveness`.
+    uploads: Mutex<Uploads>,
     /// When a majority last agreed that this master leads.
     confirmed_at: Mutex<Option<Instant>>,
     draining: tokio::sync::Mutex<()>,
@@ -49,12 +53,13 @@ impl Leader {
     ) -> Arc<Self> {
         let repairer = Repairer::new(replica.clone(), connections.clone(), tasks.clone());
         let committer = Committer::new(replica.clone(), connections, tasks);
-        let (liveness, confirmed_at, draining) = Default::default();
+        let (liveness, uploads, confirmed_at, draining) = Default::default();
         Arc::new(Self {
             env,
             config,
             replica,
             liveness,
+            uploads,
             confirmed_at,
             draining,
             repairer,

@@ -9,7 +9,7 @@ use humpyard_proto::{
 use humpyard_transport::Address;
 use tracing::{info, warn};
 
-use super::{Leader, ROUND, check_label};
+use super::{Leader, ROUND, check_label, storing};
 use crate::state::{Cluster, Command, Health, Outcome, Worker};
 
 impl Leader {
@@ -19,11 +19,12 @@ impl Leader {
     ) -> Result<rpc::RegisterWorkerReply> {
         let holder = required(request.holder, "holder")?;
         let (id, address) = (WorkerId(holder.worker), holder.address.parse::<Address>()?);
-        let rpc::Labels { zone, tags } = request.labels.unwrap_or_default();
+        let rpc::Labels { zone, tags, storage } = request.labels.unwrap_or_default();
         if tags.len() > MAX_TAGS {
             return Err(Error::invalid(format!("a worker may have at most {MAX_TAGS} tags")));
         }
         zone.iter().chain(&tags).try_for_each(|label| check_label("zone or tag", label))?;
+        storage.iter().try_for_each(|url| check_label("storage URL", url))?;
         let identity = self.identity().await?;
         if let Some(other) = request.cluster.map(ClusterId).filter(|other| *other != identity.id) {
             return Err(Error::invalid(format!(
@@ -52,7 +53,9 @@ impl Leader {
                 }
             }
         });
-        let worker = Worker { address, boot, health: Health::Alive, zone, tags, draining: false };
+        let (health, draining, drains_to_storage) = (Health::Alive, false, false);
+        let worker =
+            Worker { address, boot, health, zone, tags, draining, storage, drains_to_storage };
         self.replica.write(Command::RegisterWorker { id, worker, missing, found }).await?;
         info!(worker = %holder.address, %id, "worker registered");
         Ok(rpc::RegisterWorkerReply {
@@ -72,11 +75,7 @@ impl Leader {
         // Asked first, so that a copy is seen either under way or in the state.
         let is_target = self.repairer.is_target(id);
         let (reply, keys) = self.replica.peek(|cluster| {
-            let ours = cluster.identity.as_ref().is_some_and(|ours| ours.id.0 == request.cluster);
-            let known = |w: &&Worker| ours && w.boot.0 == holder.boot && w.health == Health::Alive;
-            let worker = cluster.workers.get(&id).filter(known).ok_or_else(|| {
-                Error::new(ErrorKind::NotRegistered, "the worker must register again")
-            })?;
+            let worker = cluster.registered(request.cluster, &holder)?;
             self.liveness.lock().heard_worker(
                 id,
                 request.load.unwrap_or_default(),
@@ -94,6 +93,9 @@ impl Leader {
                     .map(|g| g.0)
                     .collect(),
                 draining: worker.draining,
+                drains_to_storage: worker.drains_to_storage,
+                stored: self.uploads.lock().take_notices(id),
+                sweep: storing::sweep(cluster, id),
             };
             let counted = |key: &SlotKey| {
                 // A sealed slot's pending copy is being asked already.
@@ -113,7 +115,8 @@ impl Leader {
     }
 
     pub async fn drain_worker(&self, request: rpc::DrainWorkerRequest) -> Result<()> {
-        let (address, draining) = (request.address.parse::<Address>()?, request.draining);
+        let rpc::DrainWorkerRequest { address, draining, to_storage } = request;
+        let address: Address = address.parse()?;
         // Two drains at once could each count on the other's worker.
         let _alone = self.draining.lock().await;
         let id = self.replica.read(|cluster| {
@@ -124,15 +127,35 @@ impl Leader {
                         "no worker is at {address}; `humpyard workers` lists them"
                     ))
                 })?;
+            if to_storage && worker.storage.is_none() {
+                return Err(Error::invalid(format!("{address} was not started with --storage")));
+            }
             if draining && worker.takes_slots() {
                 check_dispensable(cluster, *id)?;
             }
+            if draining {
+                check_bucket_is_served(cluster, *id, to_storage)?;
+            }
             Ok(*id)
         });
-        self.replica.write(Command::Drain { id: id.await?, draining }).await?;
+        self.replica.write(Command::Drain { id: id.await?, draining, to_storage }).await?;
         info!(worker = %address, "a drain {}", if draining { "has begun" } else { "is cancelled" });
         Ok(())
     }
+}
+
+fn check_bucket_is_served(cluster: &Cluster, id: WorkerId, to_storage: bool) -> Result<()> {
+    let Some(storage) = &cluster.workers[&id].storage else { return Ok(()) };
+    let mut others = cluster.workers.iter().filter(|(other, w)| **other != id && w.takes_slots());
+    let mut stored = cluster.slots().filter_map(|(_, slot)| slot.stored.as_ref());
+    if others.any(|(_, worker)| worker.storage.as_ref() == Some(storage))
+        || !(to_storage || stored.any(|stored| stored.storage == *storage))
+    {
+        return Ok(());
+    }
+    let cause =
+        format!("no other worker could serve {storage}; start one with that --storage first");
+    Err(Error::new(ErrorKind::TooFewWorkers, cause))
 }
 
 fn check_dispensable(cluster: &Cluster, id: WorkerId) -> Result<()> {

@@ -15,8 +15,11 @@ impl Cluster {
                 self.overrule(id, missing, Some(Outcome::Lost));
                 self.overrule(id, found, None);
             }
-            Command::Drain { id, draining } => {
-                self.workers.entry(id).and_modify(|worker| worker.draining = draining);
+            Command::Drain { id, draining, to_storage } => {
+                if let Some(worker) = self.workers.get_mut(&id) {
+                    (worker.draining, worker.drains_to_storage) =
+                        (draining, draining && to_storage);
+                }
                 for key in self.keys_on(id) {
                     // Either way the edit looks again at whether the slot is short.
                     self.edit_slot(key, |slot| slot.sealed |= draining);
@@ -51,6 +54,10 @@ impl Cluster {
             }
             Command::DoubtCopies { worker, keys } => self.overrule(worker, keys, None),
             Command::AddCopy { key, copy } => self.add_copy(key, copy),
+            Command::Store { key, stored } => self.edit_slot(key, |slot| {
+                slot.stored.get_or_insert(stored);
+                (slot.sealed, slot.copies) = (true, Vec::new());
+            }),
             Command::RecordOutcome { key, worker, outcome } => {
                 self.edit_slot(key, |slot| {
                     if let Some(copy) = slot.copies.iter_mut().find(|copy| copy.worker == worker) {
@@ -71,6 +78,7 @@ impl Cluster {
         }
         if let Some(known) = self.workers.get(&id) {
             worker.draining = known.draining;
+            worker.drains_to_storage = known.drains_to_storage && worker.storage.is_some();
             if known.boot != worker.boot {
                 self.keys_on(id).into_iter().for_each(|key| self.seal(key));
             }

@@ -19,6 +19,8 @@ pub struct Index {
     /// The slots that are [short](Cluster::is_short) of copies.
     pub short: BTreeSet<SlotKey>,
     lost: BTreeSet<SlotKey>,
+    /// How many stored slots each generation has, if it has any.
+    pub stored: BTreeMap<Generation, u32>,
     /// Only of the workers that a slot names.
     holdings: BTreeMap<WorkerId, Holdings>,
 }
@@ -65,6 +67,9 @@ impl Index {
             set.extend(belongs.then_some(key));
         }
         self.count(slot, 1);
+        if slot.stored.is_some() {
+            *self.stored.entry(key.generation).or_default() += 1;
+        }
         for copy in &slot.copies {
             self.holdings.entry(copy.worker).or_default().keys.insert(key);
         }
@@ -75,6 +80,11 @@ impl Index {
             set.remove(&key);
         }
         self.count(slot, -1);
+        if slot.stored.is_some()
+            && let Some(count @ 2..) = self.stored.remove(&key.generation)
+        {
+            self.stored.insert(key.generation, count - 1);
+        }
         for copy in &slot.copies {
             let keys = &mut self.holdings.entry(copy.worker).or_default().keys;
             keys.remove(&key);

@@ -8,8 +8,17 @@ const FIRST: SlotKey = SlotKey { generation: Generation(1), slot: SlotId(0) };
 
 pub fn worker(boot: u64, port: u16) -> Worker {
     let (address, boot) = (Address { host: "host".into(), port }, BootId(boot));
-    let (zone, tags, draining) = Default::default();
-    Worker { address, boot, health: Health::Alive, zone, tags, draining }
+    let (zone, tags, draining, storage, drains_to_storage) = Default::default();
+    Worker {
+        address,
+        boot,
+        health: Health::Alive,
+        zone,
+        tags,
+        draining,
+        storage,
+        drains_to_storage,
+    }
 }
 
 fn register(id: u64, boot: u64, port: u16) -> Command {
@@ -128,7 +137,7 @@ fn drained_worker_gives_up_its_copy_only_for_a_new_one_and_takes_none() {
         let copy = Copy { worker: WorkerId(id), boot: BootId(1), outcome: whole };
         Command::AddCopy { key: FIRST, copy }
     };
-    let drain = Command::Drain { id: WorkerId(1), draining: true };
+    let drain = Command::Drain { id: WorkerId(1), draining: true, to_storage: false };
     let replace = Command::Replace { key: FIRST, successor: Slot::open(0..4, 1, copies([1, 3])) };
     let mut cluster = cluster_after([drain, register(1, 1, 1), replace, add(1)]);
     assert!(cluster.is_short(FIRST) && cluster.slot(FIRST).unwrap().sealed);
@@ -155,7 +164,7 @@ fn copy_made_before_its_worker_restarted_is_not_counted() {
 #[test]
 fn drain_ends_when_another_is_cancelled_and_its_copy_stays() {
     let outcome = Outcome::Whole { bytes: 7 };
-    let drain = |id, draining| Command::Drain { id: WorkerId(id), draining };
+    let drain = |id, draining| Command::Drain { id: WorkerId(id), draining, to_storage: false };
     let commit = |id| Command::RecordOutcome { key: FIRST, worker: WorkerId(id), outcome };
     let copy = Copy { worker: WorkerId(3), boot: BootId(1), outcome: Some(outcome) };
     let add = Command::AddCopy { key: FIRST, copy };
@@ -181,9 +190,14 @@ fn any_command(random: &mut StdRng, last_generation: u64) -> Command {
         8..11 => Command::RegisterApp(RUN, app()),
         11..15 => register(id, 1, id as u16),
         15..19 => create(pair),
-        19..23 => Command::Drain { id: worker, draining: other == 0 },
+        19..23 => Command::Drain { id: worker, draining: other == 0, to_storage: false },
         23..26 => Command::Replace { key, successor: Slot::open(0..4, 1, copies(pair)) },
-        26..32 => {
+        26 => {
+            let stored =
+                Stored { storage: "b".into(), object: id, object_bytes: 9, block_bytes: 7 };
+            Command::Store { key, stored }
+        }
+        27..32 => {
             Command::AddCopy { key, copy: Copy { worker, boot: BootId(1), outcome: Some(outcome) } }
         }
         _ => Command::RecordOutcome { key, worker, outcome },
@@ -200,10 +214,15 @@ fn index_kept_through_any_commands_is_the_one_that_a_snapshot_gives() {
         for id in (1..=4).map(WorkerId) {
             assert_eq!(cluster.needs(id), cluster.slots().any(|(_, slot)| slot.is_live_on(id)));
         }
+        for (key, slot) in cluster.slots().filter(|(_, slot)| slot.stored.is_some()) {
+            assert!(
+                slot.sealed && slot.copies.is_empty() && !slot.is_lost() && !cluster.is_short(key)
+            );
+        }
         // A drain looks for surplus copies only in its own worker's slots.
         let mut swept = cluster.clone();
         for id in cluster.workers.iter().filter(|(_, w)| !w.draining).map(|(id, _)| *id) {
-            swept.apply(Command::Drain { id, draining: false });
+            swept.apply(Command::Drain { id, draining: false, to_storage: false });
         }
         assert_eq!(swept, cluster);
     }

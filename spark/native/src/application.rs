@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_client::{
-    Address, Client, Codec, Config, Error, RunId, Shuffle, ShuffleId, ShuffleSpec,
+    Address, Client, Codec, Config, Error, Location, RunId, Shuffle, ShuffleId, ShuffleSpec,
 };
 use jni::EnvUnowned;
 use jni::objects::{JClass, JString};
@@ -43,6 +43,8 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
     env: EnvUnowned,
     _: JClass,
     masters: JString,
+    storage: JString,
+    hadoop: JString,
     copies: jint,
     tag: JString,
     tasks: jint,
@@ -55,7 +57,15 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
         let logs = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_ansi(false);
         // A JVM's second context finds the subscriber installed.
         logs.with_writer(std::io::stderr).try_init().ok();
+        let (storage, hadoop) = (storage.try_to_string(env)?, hadoop.try_to_string(env)?);
+        let mut storage: Option<Location> =
+            (!storage.is_empty()).then(|| storage.parse()).transpose()?;
+        if let Some(storage) = &mut storage {
+            let mut words = hadoop.split('\0').map(String::from);
+            storage.hadoop.extend(std::iter::from_fn(|| words.next().zip(words.next())));
+        }
         let config = Config {
+            storage,
             copies: copies as u32,
             tag: Some(tag.try_to_string(env)?).filter(|tag| !tag.is_empty()),
             tasks: tasks as u32,
@@ -70,7 +80,7 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
             .build();
         let runtime = Arc::new(runtime.map_err(Error::internal)?);
         let client = match label.is_null() {
-            true => Client::attach(config, RunId(run as u64))?,
+            true => runtime.block_on(async { Client::attach(config, RunId(run as u64)) })?,
             false => runtime.block_on(Client::connect(config, &label.try_to_string(env)?))?,
         };
         Ok(Held::into_handle(Application { client, shuffles: HashMap::new() }, &runtime))

@@ -2,6 +2,7 @@
 //!
 //! One lock orders appends against the seal, so a frame is either refused or in the commit.
 
+mod moving;
 mod reading;
 mod writing;
 
@@ -9,6 +10,7 @@ use std::collections::VecDeque;
 use std::mem::discriminant;
 use std::sync::{Arc, Weak};
 
+use humpyard_file::{self as file, Listed, Manifest, Run};
 use humpyard_proto::{Error, ErrorKind, Result, RunId, SlotKey};
 use humpyard_transport::Hop;
 use parking_lot::Mutex;
@@ -16,7 +18,6 @@ use tokio::sync::Notify;
 
 use self::reading::RecentReads;
 use crate::disk::DiskFile;
-use crate::file::{self, Listed, Manifest, Run};
 use crate::kept::{Frame, HeldRun};
 use crate::sample::Sample;
 use crate::volume::{Condition, Volume};
@@ -49,6 +50,8 @@ pub enum Worth {
     Committed,
     Unfinished,
     Bad,
+    /// Its slot is in the bucket, and it only keeps pushes out.
+    Moved,
 }
 
 struct State {
@@ -172,7 +175,8 @@ impl Slot {
     }
 
     fn worth_of(&self, state: &State) -> Worth {
-        match state.phase {
+        match &state.phase {
+            Phase::Gone(cause) if cause.kind() == ErrorKind::Sealed => Worth::Moved,
             _ if self.volume.condition() == Condition::Dead => Worth::Bad,
             Phase::Open | Phase::Sealed => Worth::Growing,
             Phase::Committed => Worth::Committed,

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use humpyard_file::{self as file, Query, Run, Source};
 use humpyard_proto::rpc::FetchReply;
 use humpyard_proto::{Error, ErrorKind, Result};
 use tracing::error;
@@ -12,7 +13,6 @@ use tracing::error;
 use super::{Phase, Slot, State};
 use crate::budget::Permit;
 use crate::disk::{self, DiskFile, Lane};
-use crate::file::{self, Query, Run, Source};
 use crate::kept::SortedRun;
 
 /// A copy's runs at one moment.
@@ -95,7 +95,7 @@ impl Slot {
         self.volume.run(Lane::Read, read).await
     }
 
-    fn check_readable(&self, state: &State) -> Result<()> {
+    pub(super) fn check_readable(&self, state: &State) -> Result<()> {
         match &state.phase {
             Phase::Gone(cause) => Err(cause.clone()),
             Phase::Copying | Phase::Copied => {
@@ -105,7 +105,11 @@ impl Slot {
         }
     }
 
-    fn failed_read(&self, cause: io::Error) -> Error {
+    pub(super) fn failed_read(&self, cause: io::Error) -> Error {
+        // The file may have been deleted under the read, and then the reason is the better error.
+        if let Phase::Gone(reason) = &self.state.lock().phase {
+            return reason.clone();
+        }
         let is_damage = disk::shows_damage(&cause);
         let error = disk::failure(&*self.volume.disk, &file::committed_name(self.key), cause);
         if !is_damage {

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use humpyard_file::{self as file, Manifest, Run, Sorted};
 use humpyard_proto::rpc::{CommitCopyReply, CopyState};
 use humpyard_proto::{Error, ErrorKind, Result};
 use tracing::error;
 
 use super::{Files, Phase, Slot, State, Worth};
 use crate::disk::{self, Lane};
-use crate::file::{self, Manifest, Run, Sorted};
 use crate::kept::HeldRun;
 
 /// Keeps offsets within a run to 32 bits, and frees memory in steps during a long flush.
@@ -121,7 +121,7 @@ impl Slot {
             self.seal(&mut state, Phase::Sealed);
         }
         match (self.worth_of(&state), state.accepted_bytes) {
-            (Worth::Bad, _) => Some((CopyState::Lost, 0)),
+            (Worth::Bad | Worth::Moved, _) => Some((CopyState::Lost, 0)),
             (Worth::Committed, 0) => Some((CopyState::Empty, 0)),
             (Worth::Committed, bytes) => Some((CopyState::Whole, bytes)),
             (Worth::Growing | Worth::Unfinished, _) => None,
@@ -155,8 +155,8 @@ impl Slot {
         if let Some(file) = file {
             let (disk, name) = (&self.volume.disk, file::committed_name(self.key));
             let end = runs.last().map_or(0, Run::end);
-            let (generation, slot) = (self.key.generation.0, self.key.slot.0);
-            let manifest = Manifest { generation, slot, runs, edition: self.edition }.to_bytes();
+            let manifest =
+                Manifest { runs, edition: self.edition, ..Manifest::of(self.key) }.to_bytes();
             file.write_at(end, &manifest)?;
             file.sync()?;
             disk.publish(&file::open_name(self.key), &name)?;

@@ -67,7 +67,7 @@ impl Worker {
             holder: Some(self.holder.clone()),
             cluster: None,
             load: Some(self.load()),
-            labels: Some(Labels { zone: Some(self.zone.clone()), tags: Vec::new() }),
+            labels: Some(Labels { zone: Some(self.zone.clone()), ..Labels::default() }),
             intact: self.copies.lock().keys().map(|key| (*key).into()).collect(),
         };
         let call = self.caller.call(request, async |mut m, q| m.register_worker(q).await);

@@ -15,7 +15,9 @@ use super::*;
 use crate::raft::log::Log;
 use crate::raft::machine::Machine;
 use crate::raft::{Runtime, Types};
-use crate::state::{App, Cluster, Command, Copy, Health, Identity, Outcome, Shuffle, Slot, Worker};
+use crate::state::{
+    App, Cluster, Command, Copy, Health, Identity, Outcome, Shuffle, Slot, Stored, Worker,
+};
 
 const NAME: &str = "store.txt";
 const NODE_ID: u64 = u64::MAX - 1;
@@ -23,7 +25,7 @@ const TERM: u64 = 3;
 /// The log starts after this index.
 const PURGED_INDEX: u64 = 255;
 /// The snapshot follows this many commands, which fill every kind of record.
-const SNAPSHOT_COMMANDS: usize = 8;
+const SNAPSHOT_COMMANDS: usize = 9;
 
 fn commands() -> Vec<Command> {
     let (id, boot, run, generation) = (WorkerId(11), BootId(12), RunId(13), Generation(1));
@@ -35,6 +37,8 @@ fn commands() -> Vec<Command> {
         zone: Some("east".into()),
         tags: ["ssd".into()].into(),
         draining: false,
+        storage: Some("s3://b/p".into()),
+        drains_to_storage: false,
     };
     let app = App {
         token: 14,
@@ -47,6 +51,8 @@ fn commands() -> Vec<Command> {
     let copy = |outcome| Copy { worker: id, boot, outcome };
     let slot = |partitions, epoch| Slot::open(partitions, epoch, vec![copy(None)]);
     let slots = vec![slot(0..4, 0)];
+    let stored =
+        Stored { storage: "s3://b/p".into(), object: 15, object_bytes: 17, block_bytes: 16 };
     vec![
         Command::Found(Identity { id: ClusterId(10), grant_key: GrantKey(vec![1, 2, 255]) }),
         Command::RegisterWorker { id, worker, missing: vec![key], found: Vec::new() },
@@ -55,13 +61,14 @@ fn commands() -> Vec<Command> {
         Command::Replace { key, successor: slot(0..4, 1) },
         Command::RecordOutcome { key, worker: id, outcome: Outcome::Whole { bytes: 4096 } },
         Command::Split { key: SlotKey::new(1, 1), successors: vec![slot(0..1, 2), slot(1..4, 2)] },
+        Command::Store { key: SlotKey::new(1, 1), stored },
         Command::DemoteWorker { id, boot, health: Health::Unavailable },
         Command::Seal { generation, slots: vec![SlotId(2), SlotId(3)] },
         Command::RecordOutcome { key, worker: id, outcome: Outcome::Empty },
         Command::RecordOutcome { key, worker: id, outcome: Outcome::Lost },
         Command::AddCopy { key, copy: copy(Some(Outcome::Whole { bytes: 4096 })) },
         Command::DoubtCopies { worker: id, keys: vec![key] },
-        Command::Drain { id, draining: true },
+        Command::Drain { id, draining: true, to_storage: true },
         Command::DemoteWorker { id, boot, health: Health::Lost },
         Command::RemoveShuffle(generation),
         Command::RemoveApp(run),

@@ -8,7 +8,7 @@ public class HumpyardException extends RuntimeException {
     super("Humpyard: " + message);
   }
 
-  /** The masters do not answer, or there are too few workers. */
+  /** The masters or the bucket do not answer, or there are too few workers. */
   static final class ClusterUnusable extends HumpyardException {
     private static final long serialVersionUID = 1L;
 

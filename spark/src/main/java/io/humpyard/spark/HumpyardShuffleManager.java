@@ -18,7 +18,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Sends Spark's shuffles through a Humpyard cluster.
+ * Sends Spark's shuffles through a Humpyard cluster, or through a bucket.
  *
  * <p>It extends {@link SortShuffleManager} because Spark SQL copies every row for any other kind of
  * manager, and because that is the one type that both Spark 3.5 and 4.3 accept.

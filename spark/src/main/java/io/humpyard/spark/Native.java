@@ -60,10 +60,12 @@ final class Native {
 
   /**
    * Starts an application with {@code label}, or if that is null joins {@code run}. A negative
-   * {@code memoryBytes} means the default.
+   * {@code memoryBytes} means the default. {@code hadoop} has names and values, each ended by NUL.
    */
   static native long connect(
       String masters,
+      String storage,
+      String hadoop,
       int copies,
       String tag,
       int tasks,

@@ -14,7 +14,7 @@ final class NativeClient {
 
   private NativeClient(Settings s, String label, long run) {
     handle =
-        Native.connect(s.masters, s.copies, s.tag, s.tasks, s.memoryBytes, s.timeoutMs, label, run);
+        Native.connect(s.masters, s.storage, s.hadoop, s.copies, s.tag, s.tasks, s.memoryBytes, s.timeoutMs, label, run);
     runId = Native.runId(handle);
   }
 

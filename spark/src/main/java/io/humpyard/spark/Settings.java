@@ -15,6 +15,7 @@ final class Settings {
   private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
   private static final String PREFIX = "spark.humpyard.";
   private static final String MASTERS = PREFIX + "masters";
+  private static final String STORAGE = PREFIX + "storage";
   private static final String COPIES = PREFIX + "copies";
   private static final String TAG = PREFIX + "tag";
   private static final String MEMORY = PREFIX + "memory";
@@ -22,10 +23,13 @@ final class Settings {
   private static final String TIMEOUT = PREFIX + "timeout";
   static final String FALLBACK = PREFIX + "fallback";
   private static final List<String> KNOWN =
-      Arrays.asList(MASTERS, COPIES, TAG, MEMORY, CODEC, TIMEOUT, FALLBACK);
+      Arrays.asList(MASTERS, STORAGE, COPIES, TAG, MEMORY, CODEC, TIMEOUT, FALLBACK);
+  private static final String HADOOP_PREFIX = "spark.hadoop.";
   private static final String SPARK_CODEC = "spark.io.compression.codec";
 
   final String masters;
+  final String storage;
+  final String hadoop;
   final int copies;
   final String tag;
   final int tasks;
@@ -44,9 +48,18 @@ final class Settings {
     refuse(conf, "spark.io.encryption.enabled", "shuffle data would be stored unencrypted");
     refuse(conf, "spark.shuffle.push.enabled", "Humpyard takes the place of push-based shuffle");
     masters = conf.get(MASTERS, "").trim();
-    if (masters.isEmpty()) {
-      throw new HumpyardException(MASTERS + " is not set; list the masters as HOST:PORT,...");
+    storage = conf.get(STORAGE, "").trim();
+    if (masters.isEmpty() && storage.isEmpty()) {
+      throw new HumpyardException(
+          MASTERS + " is not set; list the masters as HOST:PORT,... or give " + STORAGE + " a URL");
     }
+    StringBuilder pairs = new StringBuilder();
+    for (Tuple2<String, String> setting : conf.getAllWithPrefix(HADOOP_PREFIX)) {
+      if (setting._2().indexOf('\0') < 0) {
+        pairs.append(setting._1()).append('\0').append(setting._2()).append('\0');
+      }
+    }
+    hadoop = pairs.toString();
     copies = (int) positive(conf, COPIES, "1 or 2", () -> conf.getInt(COPIES, 2));
     tag = conf.get(TAG, "").trim();
     memoryBytes =

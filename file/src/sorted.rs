@@ -75,7 +75,7 @@ impl<F: AsRef<[u8]>> Sorted<F> {
         &self.frames
     }
 
-    /// Each entry's offset is left for the writer to fill in.
+    /// They have no offsets yet.
     pub(super) fn entries(&self) -> impl ExactSizeIterator<Item = Entry> {
         self.blocks.iter().map(Located::entry)
     }

@@ -1,20 +1,26 @@
-//! The file that holds one copy of a slot: runs, and after the commit a manifest.
+//! The file that holds one copy of a slot, on a disk or in a bucket: runs, and then a manifest.
 //! `docs/formats.md` has the layout.
 //!
 //! Each run ends in its directory. The manifest, which stays in memory, has the first key and the
 //! CRC of each directory page, so any range of partitions and maps is found with a few reads.
 
+mod build;
 mod directory;
+mod disk_file;
 mod manifest;
+mod merge;
 mod read;
 mod sorted;
 mod write;
 
 use humpyard_proto::SlotKey;
 
+pub use self::build::RunBuilder;
 pub use self::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
+pub use self::disk_file::{ALIGNMENT, DiskFile};
 pub use self::manifest::{Manifest, Run, TRAILER_BYTES};
-pub use self::read::{Query, Source, read_page, read_page_from};
+pub use self::merge::Merge;
+pub use self::read::{Extents, Query, Source, directory_wanted, read_page, read_page_from};
 pub use self::sorted::{Listed, SORT_BYTES_PER_BLOCK, Sorted};
 pub use self::write::write_run;
 

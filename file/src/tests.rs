@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use humpyard_proto::block::{Block, Flags, HEADER_BYTES, Header, blocks};
 use humpyard_proto::rpc::Cursor;
@@ -9,7 +10,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::disk::DiskFile;
 
 const KEY: SlotKey =
     SlotKey { generation: humpyard_proto::Generation(3), slot: humpyard_proto::SlotId(1) };
@@ -31,8 +31,7 @@ fn sorted(names: &[Name]) -> Sorted<Vec<u8>> {
 
 fn committed_file(runs: &[Vec<Name>]) -> File {
     let file = tempfile::tempfile().unwrap();
-    let mut manifest =
-        Manifest { generation: KEY.generation.0, slot: KEY.slot.0, ..Manifest::default() };
+    let mut manifest = Manifest::of(KEY);
     let mut end = 0;
     for names in runs {
         let run = write_run(&file, end, &sorted(names), &|| ()).unwrap();
@@ -64,6 +63,61 @@ fn read(
     }
 }
 
+/// Reads the way a bucket's reader does, a range of bytes at a time.
+fn read_by_extents(bytes: &[u8], mut query: Query) -> Vec<Name> {
+    let slice = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
+    let size = bytes.len() as u64;
+    let length = Manifest::length(bytes, size).unwrap();
+    let manifest = Manifest::from_bytes(slice(size - length..size), KEY).unwrap();
+    let (mut names, mut pages) = (Vec::new(), 0);
+    loop {
+        pages += 1;
+        assert!(pages <= 2 * names.len() + 20, "the cursor creeps");
+        let mut extents = Extents::default();
+        for (index, run) in (0..).zip(&manifest.runs).skip(query.cursor.run as usize) {
+            if let (None, Some(wanted)) = (extents.next, directory_wanted(run, index, &query)) {
+                extents.add(run, index, &query, slice(wanted)).unwrap();
+            }
+        }
+        assert!(extents.bytes <= query.max_bytes);
+        let found = extents.ranges.into_iter().flat_map(|(_, range)| blocks(slice(range)));
+        let headers = found.map(|block| block.and_then(Block::verified).unwrap().header);
+        names.extend(headers.map(|header| (header.partition, header.map.0, header.sequence)));
+        let Some(next) = extents.next else { return names };
+        query.cursor = next;
+    }
+}
+
+fn merged(file: File) -> std::io::Result<Vec<u8>> {
+    let runs = Manifest::from_bytes(&Manifest::read_bytes(&file, None)?, KEY)?.runs;
+    let mut merge = Merge::new(Arc::new(file), Arc::new(runs), KEY)?;
+    let pieces = std::iter::from_fn(|| merge.next_bytes(5000).transpose());
+    Ok(pieces.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+#[test]
+fn a_few_maps_among_many_take_few_pages() {
+    let run: Vec<Name> = (0..30_000).map(|n| (n / 10_000, n % 10_000, 0)).collect();
+    let bytes = merged(committed_file(&[run])).unwrap();
+    let query =
+        Query { partitions: 0..2, maps: 300..301, max_bytes: 1 << 20, cursor: Cursor::default() };
+    assert_eq!(read_by_extents(&bytes, query), [(0, 300, 0), (1, 300, 0)]);
+}
+
+#[test]
+fn a_merge_longer_than_a_run_or_an_excerpt_gives_any_range() {
+    let runs = [0, 1].map(|half| (0..40_000).map(|n| (n / 4, n % 4, half)).collect::<Vec<Name>>());
+    let bytes = merged(committed_file(&runs)).unwrap();
+    let mut all = runs.concat();
+    all.sort();
+    for (partitions, maps) in [(0..u32::MAX, 0..4), (8190..8194, 0..4), (5..9999, 2..3)] {
+        let wanted = |name: &&Name| partitions.contains(&name.0) && maps.contains(&name.1);
+        let expected: Vec<_> = all.iter().filter(wanted).copied().collect();
+        let query = Query { partitions, maps, max_bytes: 1 << 20, cursor: Cursor::default() };
+        assert!(read_by_extents(&bytes, query) == expected);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
@@ -77,7 +131,14 @@ proptest! {
         runs.iter_mut().for_each(|run| run.sort());
         let mut expected = runs.concat();
         expected.retain(|(partition, map, _)| partitions.contains(partition) && maps.contains(map));
-        prop_assert_eq!(read(&file, partitions, maps).unwrap(), expected);
+        prop_assert_eq!(&read(&file, partitions.clone(), maps.clone()).unwrap(), &expected);
+
+        let query = Query { partitions, maps, max_bytes: 1000, cursor: Cursor::default() };
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read_at(0, &mut bytes).unwrap();
+        prop_assert_eq!(&read_by_extents(&bytes, query.clone()), &expected);
+        expected.sort_by_key(|(partition, map, _)| (*partition, *map));
+        prop_assert_eq!(read_by_extents(&merged(file).unwrap(), query), expected);
     }
 
     #[test]
@@ -122,6 +183,7 @@ fn a_flipped_bit_in_any_byte_is_an_error() {
         file.read_at(offset, &mut byte).unwrap();
         file.write_at(offset, &[byte[0] ^ 1 << (offset % 8)]).unwrap();
         assert!(read(&file, 0..9, 0..9).is_err(), "byte {offset}");
+        assert!(merged(file.try_clone().unwrap()).is_err(), "byte {offset}");
         file.write_at(offset, &byte).unwrap();
     }
 }

@@ -7,9 +7,8 @@ use bytes::{Buf, BufMut};
 use humpyard_proto::{SlotKey, check_version};
 use prost::Message;
 
-use super::damaged;
 use super::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES};
-use crate::disk::DiskFile;
+use super::{DiskFile, Query, damaged};
 
 const MAGIC: &[u8; 4] = b"HYSL";
 const VERSION: u32 = 1;
@@ -48,11 +47,16 @@ pub struct Run {
     pub page_keys: Vec<u64>,
     #[prost(fixed32, repeated, tag = 7)]
     pub page_crcs: Vec<u32>,
+    #[prost(uint32, tag = 8)]
+    pub highest_partition: u32,
 }
 
 impl Run {
-    pub fn has_any_of(&self, maps: &Range<u32>) -> bool {
-        maps.start <= self.highest_map && self.lowest_map < maps.end
+    /// False only if the run has nothing that `query` asks for.
+    pub fn may_match(&self, Query { partitions, maps, .. }: &Query) -> bool {
+        partitions.start <= self.highest_partition
+            && maps.start <= self.highest_map
+            && self.lowest_map < maps.end
     }
 
     pub fn has_only(&self, maps: &Range<u32>) -> bool {
@@ -70,6 +74,11 @@ impl Run {
 }
 
 impl Manifest {
+    /// With no runs yet.
+    pub fn of(key: SlotKey) -> Self {
+        Self { generation: key.generation.0, slot: key.slot.0, ..Self::default() }
+    }
+
     /// The bytes that end a committed file, and that the catalogue keeps.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = self.encode_to_vec();
@@ -106,19 +115,23 @@ impl Manifest {
         let size = file.size()?;
         let mut trailer = [0; TRAILER_BYTES];
         read_tail(file, size, &mut trailer)?;
-        let (length, crc) = read_trailer(&trailer)?;
+        let (_, crc) = read_trailer(&trailer)?;
         let matches = |bytes: &Vec<u8>| {
             bytes.strip_suffix(&trailer).is_some_and(|body| crc32fast::hash(body) == crc)
         };
         if let Some(bytes) = remembered.filter(matches) {
             return Ok(bytes);
         }
-        if length > MAX_BYTES || length as u64 > size {
-            return Err(no_manifest());
-        }
-        let mut bytes = vec![0; length + TRAILER_BYTES];
+        let mut bytes = vec![0; Self::length(&trailer, size)? as usize];
         read_tail(file, size, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// How many bytes the manifest takes at the end of a file of `size` that ends in `tail`.
+    pub fn length(tail: &[u8], size: u64) -> io::Result<u64> {
+        let (length, _) = read_trailer(tail.last_chunk().ok_or_else(no_manifest)?)?;
+        let whole = (length + TRAILER_BYTES) as u64;
+        if length > MAX_BYTES || whole > size { Err(no_manifest()) } else { Ok(whole) }
     }
 
     /// Whether `file` ends in a manifest that only another build can read.

@@ -2,9 +2,7 @@
 
 use std::io;
 
-use super::directory::{ENTRIES_PER_PAGE, ENTRY_BYTES, Entry};
-use super::{Run, Sorted};
-use crate::disk::{ALIGNMENT, DiskFile};
+use super::{ALIGNMENT, DiskFile, ENTRY_BYTES, Run, RunBuilder, Sorted};
 
 /// Large enough for a disk that is written directly, and small enough for the processor's cache.
 const STAGING_BYTES: usize = 1 << 20;
@@ -16,30 +14,18 @@ pub fn write_run(
     sorted: &Sorted<impl AsRef<[u8]>>,
     on_progress: &dyn Fn(),
 ) -> io::Result<Run> {
-    let mut entries = sorted.entries();
-    let blocks = entries.len() as u32;
+    let entries = sorted.entries();
     let bytes = sorted.bytes() + entries.len() * ENTRY_BYTES;
     let mut memory = vec![0; STAGING_BYTES.min(bytes + ALIGNMENT) + ALIGNMENT];
     let mut output = Appender::new(file, offset, &mut memory, on_progress);
-    for index in 0..blocks {
+    let mut builder = RunBuilder::new(offset);
+    builder.reserve(entries.len());
+    for (index, entry) in (0..).zip(entries) {
         output.add(sorted.block(index))?;
+        builder.add(entry.partition, entry.map, entry.length);
     }
-    let mut run = Run { offset, blocks, lowest_map: u32::MAX, ..Run::default() };
-    let mut page = Vec::new();
-    while entries.len() > 0 {
-        page.clear();
-        for entry in entries.by_ref().take(ENTRIES_PER_PAGE as usize) {
-            if page.is_empty() {
-                run.page_keys.push(entry.key());
-            }
-            Entry { offset: run.block_bytes, ..entry }.write(&mut page);
-            run.block_bytes += entry.length;
-            run.lowest_map = run.lowest_map.min(entry.map);
-            run.highest_map = run.highest_map.max(entry.map);
-        }
-        run.page_crcs.push(crc32fast::hash(&page));
-        output.add(&page)?;
-    }
+    let (run, directory) = builder.finish();
+    output.add(&directory)?;
     output.flush()?;
     Ok(run)
 }
