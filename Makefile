@@ -1,5 +1,5 @@
 # Needs Rust, a JDK (17 or 21), Maven and Python 3.10 or later. It installs the rest.
-# The storage tests also need micromamba, and test-stores needs Node.js and npm.
+# The tests also need micromamba, and test-stores needs Node.js and npm.
 # Downloads and the RocksDB build go to CACHE, which checkouts share.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/humpyard
 NEWEST_SPARK := 4.3.0
@@ -24,8 +24,10 @@ export HARNESS_QUERY_TEXTS := $(CACHE)/spark-sql_2.13-$(NEWEST_SPARK)-tests.jar
 export HARNESS_MINIO := $(CACHE)/minio-2025.01.20.14.49.07
 export HARNESS_AZURITE := $(CACHE)/azurite-3.35.0
 export HARNESS_HADOOP := $(CACHE)/hadoop-3.4.1
+CARGO_DENY := $(CACHE)/cargo-deny-0.19.0
 STORES := $(HARNESS_MINIO) $(HARNESS_AZURITE) $(HARNESS_HADOOP)
 PYTHON := PYTHONPATH="$(CURDIR):$(CACHE)/spark-$(NEWEST_SPARK)" $(VENV)/bin/python
+SECURED_TESTS := masters operations spark_results spark_faults spark_losses spark_executors spark_adaptive
 CARGO_FLAGS := --locked --release --workspace
 MAVEN := mvn --batch-mode --quiet -Dstyle.color=never
 MVN := $(MAVEN) --file spark/pom.xml
@@ -33,7 +35,7 @@ DEPENDENCY := org.apache.maven.plugins:maven-dependency-plugin:3.8.1
 
 .NOTPARALLEL:
 .PHONY: demo test lint test-rust test-processes test-long test-queries test-suites test-versions
-.PHONY: test-stores bench-storage
+.PHONY: test-stores test-secured bench-storage
 .PHONY: examples simulate bench bench-faults bench-client bench-masters chaos dist format rust-setup env clean
 
 demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
@@ -41,10 +43,11 @@ demo: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 
 test: lint test-rust test-processes
 
-lint: rust-setup $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
+lint: rust-setup $(CARGO_DENY) $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK)
 	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 || rustup component add clippy rustfmt
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --features humpyard-fuzz/libfuzzer --all-targets -- --deny warnings
+	$(CARGO_DENY)/bin/cargo-deny --locked --all-features check --hide-inclusion-graph licenses sources
 	$(MVN) spotless:check test-compile
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
@@ -62,6 +65,10 @@ test-long: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNES
 
 test-stores: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK) $(STORES)
 	$(PYTHON) -m pytest -m stores $(ARGS)
+
+test-secured: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNESS_MINIO)
+	HARNESS_SECURED=1 $(PYTHON) -m pytest -m 'not (long or queries or stores or suites)' \
+		$(addprefix integration-tests/processes/test_,$(SECURED_TESTS:=.py)) $(ARGS)
 
 test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
 	$(PYTHON) -m pytest integration-tests/processes/test_spark_queries.py $(ARGS)
@@ -102,7 +109,7 @@ fuzz: rust-setup
 	@fuzz/run.sh $(ARGS)
 
 dist: rust-setup
-	@test -d target || echo "==> Building Humpyard. The first build takes about 3 minutes on two cores."
+	@test -d target || echo "==> Building Humpyard. The first build takes about 7 minutes on two cores."
 	cargo build $(CARGO_FLAGS) --target-dir target
 	$(MVN) package
 	rm -rf dist && mkdir -p dist/bin
@@ -153,12 +160,19 @@ $(CACHE)/tests-jars-%: integration-tests/spark-suites/pom.xml
 		-DexcludeGroupIds=org.scala-lang -DoutputDirectory=$@.partial
 	@mv $@.partial $@
 
+define from-conda-forge
+@command -v micromamba >/dev/null || { echo "The tests install $1 with micromamba. Put it on PATH." >&2; exit 1; }
+@echo "==> Installing $1 $* from conda-forge into $@"
+@rm -rf $@.partial
+@micromamba create --yes --quiet --prefix $@.partial --override-channels --channel conda-forge $1=$*
+@mv $@.partial $@
+endef
+
 $(CACHE)/minio-%:
-	@command -v micromamba >/dev/null || { echo "The S3 tests install MinIO with micromamba. Put it on PATH." >&2; exit 1; }
-	@echo "==> Installing MinIO $* from conda-forge into $@"
-	@rm -rf $@.partial
-	@micromamba create --yes --quiet --prefix $@.partial --override-channels --channel conda-forge minio-server=$*
-	@mv $@.partial $@
+	$(call from-conda-forge,minio-server)
+
+$(CACHE)/cargo-deny-%:
+	$(call from-conda-forge,cargo-deny)
 
 $(CACHE)/azurite-%:
 	@echo "==> Installing Azurite $* from npm into $@"

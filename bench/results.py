@@ -8,9 +8,10 @@ from pathlib import Path
 
 BUILT_IN = "built-in"
 HUMPYARD = "humpyard"
+SECURED = "secured"
 FLOOR = "floor"
 PEER = "peer"
-SIDES = [BUILT_IN, HUMPYARD, FLOOR, PEER]
+SIDES = [BUILT_IN, HUMPYARD, SECURED, FLOOR, PEER]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import catalog, chart, results, tables
 from bench.catalog import Group
 from bench.measure import measure
-from bench.results import BUILT_IN, PEER, SIDES, Measurement
+from bench.results import BUILT_IN, PEER, SECURED, SIDES, Measurement
 from bench.sides import Peer, Side, WrongRun, running_side, takes
 from harness import tpc
 from harness.paths import SPARK_VERSIONS
@@ -35,12 +35,18 @@ def output(text: str) -> Path:
     return Path(text)
 
 
+SIDES_HELP = (
+    "the built-in always runs once, for its result; secured, which is Humpyard with TLS, tokens and "
+    "encryption, runs only if it is named"
+)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     names = catalog.names()
     add = parser.add_argument_group("what runs; by default, everything").add_argument
     add("--spark", nargs="+", choices=SPARK_VERSIONS, default=SPARK_VERSIONS)
-    add("--sides", nargs="+", choices=SIDES, help="the built-in always runs once, for its result")
+    add("--sides", nargs="+", choices=SIDES, help=SIDES_HELP)
     add("--jobs", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     add("--queries", nargs="+", default=[], metavar="QUERY", help="as in q3 q14a")
     add = parser.add_argument_group("how much").add_argument
@@ -81,7 +87,8 @@ def parse_options() -> argparse.Namespace:
     options.peer = options.peer_jar and Peer(
         options.peer_jar, options.peer_properties, options.peer_data
     )
-    options.sides = options.sides or [side for side in SIDES if side != PEER or options.peer]
+    usual = [side for side in SIDES if side != SECURED and (side != PEER or options.peer)]
+    options.sides = options.sides or usual
     if PEER in options.sides and not options.peer:
         parser.error("the side peer needs --peer-jar and --peer-properties")
     query_scales: dict[tpc.Benchmark, float] = {

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from bench.figures import cpu_seconds
 from bench.jobs import Job, Repartition
-from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER
+from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER, SECURED
 from harness.cluster import Cluster, running_cluster, wait_until
 from harness.history import LISTENER, Record, record
 from harness.queries import process_id
@@ -129,9 +129,9 @@ def running_side(
     cluster, jars, properties = None, [], ""
     data: Sequence[Path] = ()
     with ExitStack() as stack:
-        if name == HUMPYARD:
-            cluster = stack.enter_context(running_cluster(folder, masters=1, workers=3))
-            settings |= humpyard_settings(cluster.addresses)
+        if name in (HUMPYARD, SECURED):
+            cluster = stack.enter_context(running_cluster(folder, 1, 3, secured=name == SECURED))
+            settings |= humpyard_settings(cluster.addresses, cluster.secured)
             data = [worker.folder for worker in cluster.workers]
         if name == PEER and peer:
             jars, properties, data = [peer.jar.resolve()], peer.properties.read_text(), peer.data

@@ -47,7 +47,9 @@ def measure(
 
     def clean_up() -> None:
         spark.run(remove_shuffles)
-        wait_until(lambda: not any(key.endswith(".slot") for key in s3.objects()), "it is empty", 150)
+        wait_until(
+            lambda: not any(key.endswith(".slot") for key in s3.objects()), "it is empty", 150
+        )
         proxy.reset()
 
     spark.run(set_settings, job.settings())

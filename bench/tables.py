@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from bench.figures import MIB, print_row, print_table
-from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER, Measurement
+from bench.results import BUILT_IN, FLOOR, HUMPYARD, PEER, SECURED, Measurement
 from harness import tpc
 
 # A heading, and the sides whose times are the numerator and the denominator.
 RATIOS = [
     ("Speed-up", BUILT_IN, HUMPYARD),
     ("Speed-up over peer", PEER, HUMPYARD),
+    ("Cost of security", SECURED, HUMPYARD),
     ("Times the floor", HUMPYARD, FLOOR),
 ]
 

@@ -11,6 +11,7 @@ from chaos.report import Report
 from chaos.schedule import Schedule, in_background
 from chaos.workload import Workload
 from harness.cluster import Cluster, running_cluster, wait_until
+from harness.secrets import SECURED
 from harness.spark import running_driver
 
 MASTERS = 3
@@ -18,6 +19,8 @@ WORKERS = 4
 DISKS = 2
 # Less than a job writes, so that faults also meet flushes and senders that wait.
 WORKER_OPTIONS = ["--memory", "64MiB"]
+# The servers are beyond loopback, in network namespaces that nothing else can reach.
+OPTIONS = [] if SECURED else ["--insecure"]
 PANIC = "panicked at"
 
 
@@ -29,7 +32,7 @@ def passes(folder: Path, version: str, kinds: Sequence[str], count: int, seed: i
         kinds = [kind for kind in kinds if kind != "slow-link"] or sys.exit("No fault is left.")
     places = [host.place for host in network.hosts]
     with running_cluster(
-        folder, MASTERS, WORKERS, worker_options=WORKER_OPTIONS, places=places, disks=DISKS
+        folder, MASTERS, WORKERS, OPTIONS, OPTIONS + WORKER_OPTIONS, places=places, disks=DISKS
     ) as cluster:
         try:
             with running_driver(version, folder / "spark") as driver:

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness import secrets
 from harness.paths import BINARY
+from harness.secrets import SECURED
 
 ADMIN_SECONDS = 120
 
@@ -73,14 +75,17 @@ class Server:
         options: Sequence[str],
         launcher: Sequence[str] = (),
         disks: int = 1,
+        secured: bool = SECURED,
     ) -> None:
         self.address = address
+        self.secured = secured
         self.folder = folder
         self.name = folder.name
         self.log = folder.with_suffix(".log")
         folders = [folder] if disks == 1 else [folder / f"disk-{n}" for n in range(disks)]
         self.command = [*launcher, str(BINARY), role, "--listen", address]
         self.command += ["--data-dir", *map(str, folders), *options]
+        self.command += ["--secrets", str(secrets.folder() / "server")] if secured else []
         self._stopped: subprocess.Popen[bytes] | None = None
         self.start()
 
@@ -113,7 +118,14 @@ class Server:
 
     def get(self, path: str) -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.address}{path}", timeout=10) as response:
+        url = f"http://{self.address}{path}"
+        if self.secured:
+            url = url.replace("http", "https", 1)
+            https = urllib.request.HTTPSHandler(context=secrets.tls())
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+            token = secrets.token(secrets.credentials("viewer"))
+            direct.addheaders = [("Authorization", f"Bearer {token}")]
+        with direct.open(url, timeout=10) as response:
             return str(response.read().decode())
 
     def is_ready(self) -> bool:
@@ -141,7 +153,8 @@ class AdminError(subprocess.CalledProcessError):
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, secured: bool) -> None:
+        self.secured = secured
         self.masters: list[Server] = []
         self.workers: list[Server] = []
 
@@ -152,6 +165,11 @@ class Cluster:
     @property
     def servers(self) -> list[Server]:
         return self.masters + self.workers
+
+    def variables(self) -> dict[str, str]:
+        """What an admin's commands need."""
+        credentials = {"HUMPYARD_CREDENTIALS": secrets.credentials("admin")} if self.secured else {}
+        return {"HUMPYARD_MASTERS": self.addresses} | credentials
 
     def at(self, address: str) -> Server:
         return next(server for server in self.servers if server.address == address)
@@ -166,7 +184,7 @@ class Cluster:
             words,
             capture_output=True,
             text=True,
-            env=clean_environment(),
+            env=clean_environment() | self.variables(),
             timeout=ADMIN_SECONDS,
             check=False,
         )
@@ -193,14 +211,16 @@ def running_cluster(
     worker_options: Sequence[str] = (),
     places: Sequence[Place] = (),
     disks: int = 1,
+    secured: bool = SECURED,
 ) -> Iterator[Cluster]:
     """`places` has the masters' and then the workers'. `disks` is for each worker."""
-    cluster = Cluster()
+    cluster = Cluster(secured)
     places = places or [Place(address) for address in free_addresses(masters + workers)]
     peers = ",".join(place.address for place in places[:masters])
 
     def start(role: str, n: int, place: Place, options: list[str], disks: int = 1) -> Server:
-        return Server(role, place.address, folder / f"{role}-{n}", options, place.launcher, disks)
+        own = folder / f"{role}-{n}"
+        return Server(role, place.address, own, options, place.launcher, disks, secured)
 
     try:
         for n, place in enumerate(places[:masters]):
@@ -218,7 +238,7 @@ def running_cluster(
 
 @contextmanager
 def running_overflow(
-    folder: Path, url: str, variables: Mapping[str, str], disk_mib: int
+    folder: Path, url: str, variables: Mapping[str, str], disk_mib: int, secured: bool = SECURED
 ) -> Iterator[Cluster]:
     """Three workers with small disks, and the bucket at `url` that `variables` give access to."""
     master, *workers = free_addresses(4)
@@ -227,5 +247,7 @@ def running_overflow(
     for n, address in enumerate(workers):
         places.append(Place(address, [*access, *small_disk(folder / f"worker-{n}", disk_mib)]))
     options = ["--storage", url]
-    with running_cluster(folder, 1, 3, worker_options=options, places=places) as cluster:
+    with running_cluster(
+        folder, 1, 3, worker_options=options, places=places, secured=secured
+    ) as cluster:
         yield cluster

@@ -11,12 +11,15 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from harness import secrets
 from harness.cluster import clean_environment, wait_until
 from harness.paths import JAR, ROOT, TOOLS
+from harness.secrets import SECURED
 
 T = TypeVar("T")
 JOB_SECONDS = 900
 MANAGER = {"spark.shuffle.manager": "io.humpyard.spark.HumpyardShuffleManager"}
+ENCRYPTED = {"spark.io.encryption.enabled": "true"}
 CLASSES = os.pathsep.join(map(str, [JAR, ROOT / "spark" / "target" / "test-classes"]))
 
 
@@ -24,12 +27,15 @@ class SparkError(Exception):
     """What the driver raised, as text."""
 
 
-def humpyard_settings(masters: str) -> dict[str, str]:
-    return MANAGER | {"spark.humpyard.masters": masters}
+def humpyard_settings(masters: str, secured: bool = SECURED) -> dict[str, str]:
+    settings = MANAGER | {"spark.humpyard.masters": masters}
+    if secured:
+        settings |= ENCRYPTED | {"spark.humpyard.credentials": secrets.credentials("tenant")}
+    return settings
 
 
 def serverless_settings(url: str) -> dict[str, str]:
-    return MANAGER | {"spark.humpyard.storage": url}
+    return MANAGER | {"spark.humpyard.storage": url} | (ENCRYPTED if SECURED else {})
 
 
 class Driver:

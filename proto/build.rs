@@ -3,6 +3,12 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=rpc");
     let files = protox::compile(["common.proto", "master.proto", "worker.proto"], ["rpc"])?;
-    tonic_prost_build::configure().bytes(".").build_transport(false).compile_fds(files)?;
+    let stored = "#[derive(serde::Serialize, serde::Deserialize)]";
+    tonic_prost_build::configure()
+        .bytes(".")
+        .message_attribute(".humpyard.v1.Token", stored)
+        .message_attribute(".humpyard.v1.Quota", stored)
+        .build_transport(false)
+        .compile_fds(files)?;
     Ok(())
 }

@@ -1,21 +1,31 @@
 //! The commands that show what a cluster holds.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Result;
 use humpyard_proto::rpc::{ClusterReport, DescribeRequest, ShuffleReport, Slot, SlotState};
 use humpyard_proto::{ClusterId, RunId, WorkerId};
-use humpyard_transport::{Connections, Env, Masters};
+use humpyard_serving::Secrets;
+use humpyard_transport::{Connections, Credentials, Env, Masters};
 use serde_json::{Value, json};
 
 use crate::args::{Addresses, AdminArgs};
-use crate::output::{Rows, print};
+use crate::output::{Rows, print, time};
 
 /// Longer than an election.
 pub const PATIENCE: Duration = Duration::from_secs(6);
 
+/// A server's secrets folder stands in for a file, so no cluster is left without an admin.
+pub fn credentials(args: &AdminArgs) -> Result<Option<Credentials>> {
+    Ok(match &args.credentials {
+        Some(folder) if folder.is_dir() => Some(Secrets::open(folder)?.credentials.clone()),
+        file => file.as_deref().map(Credentials::load).transpose()?,
+    })
+}
+
 pub fn connect(args: &AdminArgs) -> Result<Masters> {
-    Ok(Masters::new(Connections::new(&Env::system()), Addresses::flatten(args.masters.clone()))?)
+    let connections = Connections::new(&Env::system(), credentials(args)?);
+    Ok(Masters::new(connections, Addresses::flatten(args.masters.clone()))?)
 }
 
 pub async fn describe(
@@ -93,11 +103,11 @@ pub fn apps(report: &ClusterReport) -> Rows {
     let mut apps: Vec<_> = report.apps.iter().collect();
     apps.sort_by_key(|app| app.started_unix_ms);
     let rows = apps.into_iter().map(|app| {
-        let started = UNIX_EPOCH + Duration::from_millis(app.started_unix_ms);
         json!({
             "app": RunId(app.run).to_string(),
             "label": app.label,
-            "started": humantime::format_rfc3339_seconds(started).to_string(),
+            "tenant": app.tenant,
+            "started": time(app.started_unix_ms),
             "copies": app.copies,
             "shuffles": app.shuffles,
             "bytes": app.bytes,

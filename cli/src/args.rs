@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use humpyard_transport::Address;
 
+use crate::access::{InitArgs, TenantsAction, TokensAction};
 use crate::bench::BenchArgs;
 
 const MASTER: &str = "127.0.0.1:7450";
@@ -32,6 +34,8 @@ pub enum Command {
     /// Run a master and some workers in one process, to try things out
     #[command(after_help = LAYERS)]
     Dev(DevArgs),
+    /// Write the certificates and credentials of a new secured cluster
+    Init(InitArgs),
     /// Show the leader and the workers
     Status(AdminArgs),
     /// List the masters, or change them
@@ -54,6 +58,20 @@ pub enum Command {
     Shuffles(AdminArgs),
     /// List the slots: which workers hold which partitions
     Slots(AdminArgs),
+    /// List the tokens of tenants, viewers and admins, or change them
+    Tokens {
+        #[command(subcommand)]
+        action: Option<TokensAction>,
+        #[command(flatten)]
+        args: AdminArgs,
+    },
+    /// List what each tenant uses, or set its quotas
+    Tenants {
+        #[command(subcommand)]
+        action: Option<TenantsAction>,
+        #[command(flatten)]
+        args: AdminArgs,
+    },
     /// Check a bucket, or remove what crashed applications have left in it
     Storage {
         #[command(subcommand)]
@@ -202,6 +220,13 @@ pub struct DevArgs {
 
 #[derive(Args)]
 pub struct ServerArgs {
+    /// Ask every caller for TLS and a token. `humpyard init` writes this folder as DIR/server
+    #[arg(long, value_name = "DIR")]
+    pub secrets: Option<PathBuf>,
+    /// Listen beyond loopback with no --secrets, and so let anyone read and change everything
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub insecure: bool,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -222,12 +247,15 @@ pub struct AdminArgs {
     /// The masters; also the variable HUMPYARD_MASTERS
     #[arg(long, global = true, value_name = "HOST:PORT,...", default_value = MASTER)]
     pub masters: Vec<Addresses>,
+    /// A credentials file, for a secured cluster; also the variable HUMPYARD_CREDENTIALS
+    #[arg(long, global = true, value_name = "FILE")]
+    pub credentials: Option<PathBuf>,
     /// Print JSON instead of a table
     #[arg(long, global = true)]
     pub json: bool,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     Some(text.trim()).filter(|name| !name.is_empty()).map(Into::into).ok_or("it is empty")
 }
 
@@ -259,7 +287,7 @@ mod tests {
     fn the_manual_has_every_option_with_its_default() {
         let manual = include_str!("../../docs/configuration.md");
         for arg in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
-            let option = format!("| `--{}", arg.get_long().unwrap());
+            let Some(option) = arg.get_long().map(|long| format!("| `--{long}")) else { continue };
             let default =
                 arg.get_default_values().first().map_or("", |value| value.to_str().unwrap());
             assert!(

@@ -107,6 +107,7 @@ fn from_file(path: &Path, command: &Command) -> Result<Layer> {
         let text = |value: toml::Value| match value {
             toml::Value::String(text) => Ok(text),
             toml::Value::Integer(number) => Ok(number.to_string()),
+            toml::Value::Boolean(value) => Ok(value.to_string()),
             other => {
                 bail!("`{key}` must be a string or a list of strings, not a {}", other.type_str())
             }

@@ -1,5 +1,6 @@
 //! The `humpyard` command.
 
+mod access;
 mod admin;
 mod allocator;
 mod args;
@@ -41,6 +42,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Master(args) => servers::master(args).await,
         Command::Worker(args) => servers::worker(args).await,
         Command::Dev(args) => servers::dev(args).await,
+        Command::Init(args) => access::init(args),
         Command::Status(args) => admin::status(args).await,
         Command::Masters { action: None, args } => admin::list(args, admin::masters, false).await,
         Command::Masters { action: Some(action), args } => {
@@ -59,6 +61,10 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Apps(args) => admin::list(args, admin::apps, false).await,
         Command::Shuffles(args) => admin::list(args, admin::shuffles, true).await,
         Command::Slots(args) => admin::list(args, admin::slots, true).await,
+        Command::Tokens { action: None, args } => admin::list(args, access::tokens, false).await,
+        Command::Tokens { action: Some(action), args } => access::change_tokens(action, args).await,
+        Command::Tenants { action: None, args } => admin::list(args, access::tenants, false).await,
+        Command::Tenants { action: Some(action), args } => access::change_quota(action, args).await,
         Command::Storage { action, args } => storage::run(action, args).await,
         Command::Bench(args) => bench::run(args).await,
     }

@@ -1,6 +1,7 @@
 //! Rows that print as a table or as JSON.
 
 use std::io::{ErrorKind, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -60,8 +61,29 @@ fn cell(key: &str, value: &Value) -> String {
     }
 }
 
+pub fn time(unix_ms: u64) -> String {
+    const END_OF_9999: u64 = 253_402_300_799_000;
+    let time = UNIX_EPOCH + Duration::from_millis(unix_ms.min(END_OF_9999));
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// JSON leaves these as they are, though a terminal takes them as commands or turns text around.
+fn escape_for_terminal(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                escaped += &format!("\\u{:04x}", c as u32);
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
+    let text = escape_for_terminal(text);
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -4,19 +4,21 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures_util::future::{join_all, select_all};
 use humpyard_master::{Master, RocksStore};
 use humpyard_proto::Error;
+use humpyard_serving::{Secrets, Security};
 use humpyard_transport::{Address, Connections, Env, Masters};
 use humpyard_worker::{LocalDisk, Worker};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, info};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, WorkerArgs};
+use crate::args::{self, Addresses, DevArgs, LogLevel, MasterArgs, ServerArgs, WorkerArgs};
 use crate::{admin, allocator, output, signals, storage};
 
 pub async fn master(args: MasterArgs) -> Result<()> {
@@ -24,6 +26,7 @@ pub async fn master(args: MasterArgs) -> Result<()> {
     let MasterArgs { listen, advertise, data_dir, peers, lease, worker_grace, .. } = args;
     let config = humpyard_master::Config {
         advertise,
+        security: security(&args.common)?,
         peers: Addresses::flatten(peers),
         ..humpyard_master::Config::new(listen, lease, worker_grace)
     };
@@ -40,6 +43,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
     let config = humpyard_worker::Config {
         listen,
         advertise,
+        security: security(&args.common)?,
         masters: Addresses::flatten(masters),
         memory_bytes: memory.0,
         zone,
@@ -68,12 +72,17 @@ pub async fn dev(args: DevArgs) -> Result<()> {
         }
     };
     let [lease, grace] = [args::LEASE, args::WORKER_GRACE].map(humantime::parse_duration);
-    let config = humpyard_master::Config::new(args.listen.clone(), lease?, grace?);
+    let security = security(&args.common)?;
+    let config = humpyard_master::Config {
+        security: security.clone(),
+        ..humpyard_master::Config::new(args.listen.clone(), lease?, grace?)
+    };
     let master =
         Master::start(Env::system(), config, RocksStore::open(&folder.join("master"))?).await?;
     let config = humpyard_worker::Config {
         listen: Address { port: 0, ..args.listen },
         advertise: None,
+        security: security.clone(),
         masters: vec![master.address().clone()],
         memory_bytes: args.memory.0,
         zone: None,
@@ -87,7 +96,7 @@ pub async fn dev(args: DevArgs) -> Result<()> {
     }
 
     let serving = async {
-        if let Err(error) = announce(&master, &workers).await {
+        if let Err(error) = announce(&master, &workers, &security).await {
             return Error::internal(error);
         }
         master.failed().await
@@ -104,9 +113,10 @@ pub async fn dev(args: DevArgs) -> Result<()> {
     outcome
 }
 
-async fn announce(master: &Master, workers: &[Worker]) -> Result<()> {
+async fn announce(master: &Master, workers: &[Worker], security: &Security) -> Result<()> {
     let address = master.address();
-    let masters = Masters::new(Connections::new(&Env::system()), vec![address.clone()])?;
+    let connections = Connections::new(&Env::system(), security.credentials());
+    let masters = Masters::new(connections, vec![address.clone()])?;
     loop {
         let report = admin::describe(&masters, admin::PATIENCE, false).await?;
         let known: Vec<_> =
@@ -119,11 +129,21 @@ async fn announce(master: &Master, workers: &[Worker]) -> Result<()> {
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
+    let more = security.secrets().map_or("", |_| " \\\n  --conf spark.humpyard.credentials=FILE");
     output::print(&format!(
         "Humpyard is ready at {address}. Ctrl-C stops it. Give Spark:\n\n  \
          --conf spark.shuffle.manager=io.humpyard.spark.HumpyardShuffleManager \\\n  \
-         --conf spark.humpyard.masters={address}\n"
+         --conf spark.humpyard.masters={address}{more}\n"
     ))
+}
+
+fn security(args: &ServerArgs) -> Result<Security> {
+    Ok(match (&args.secrets, args.insecure) {
+        (Some(_), true) => bail!("give either --secrets or --insecure"),
+        (Some(folder), false) => Security::Secured(Secrets::open(folder)?),
+        (None, true) => Security::Insecure,
+        (None, false) => Security::Loopback,
+    })
 }
 
 /// Starts logging, and returns a future for the first signal to stop from now on.
@@ -137,6 +157,7 @@ fn prepare(level: LogLevel) -> Result<impl Future<Output = ()>> {
     let filter = Targets::new()
         .with_default(libraries)
         .with_target("humpyard", ours)
+        .with_target("audit", LevelFilter::INFO)
         .with_target("openraft", raft);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
@@ -144,6 +165,8 @@ fn prepare(level: LogLevel) -> Result<impl Future<Output = ()>> {
     tracing_subscriber::registry().with(lines.with_target(false)).with(filter).init();
 
     allow_many_files();
+    // RocksDB and sled make their files with the process's default mode.
+    umask(Mode::RWXG | Mode::RWXO);
     let stop = signals::stop()?;
     Ok(async move {
         stop.await;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use humpyard_proto::Error;
+use humpyard_proto::{Error, RunId};
 
+use crate::cipher::Cipher;
 use crate::pool::Pool;
 use crate::serverless::Serverless;
 use crate::session::Session;
@@ -50,6 +51,16 @@ impl Home {
             Self::Slots(slots) => &slots.session.pool,
             Self::Objects(serverless, _) => &serverless.pool,
         }
+    }
+
+    /// `None` unless the shuffle has a key.
+    pub fn cipher(&self) -> Option<Cipher> {
+        let run = match self {
+            Self::Slots(slots) => slots.session.run,
+            Self::Objects(serverless, _) => RunId(serverless.owner.0),
+        };
+        let ShuffleSpec { id, key, .. } = self.spec();
+        key.map(|key| Cipher::new(&key, run, id, (self.config().env.random)() as u32))
     }
 
     /// Names the shuffle in an error that is about to leave the library.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use humpyard_proto::{Result, RunId};
+use humpyard_transport::Credentials;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backend::Backend;
@@ -34,7 +35,8 @@ impl Client {
         Ok(Self { backend, lease: Some(AbortOnDropHandle::new(lease)) })
     }
 
-    /// Joins the application that another process started, given its [`Client::run_id`].
+    /// Joins the application that another process started, given its [`Client::run_id`] and, in
+    /// `config`, its [`Client::credentials`].
     pub fn attach(config: Config, run: RunId) -> Result<Self> {
         let backend = match config.bucket()? {
             Some(location) => Backend::Serverless(Serverless::new(config, &location, run)?),
@@ -48,6 +50,14 @@ impl Client {
         match &self.backend {
             Backend::Cluster(session) => session.run,
             Backend::Serverless(serverless) => RunId(serverless.owner.0),
+        }
+    }
+
+    /// On a secured cluster, what lets another process use this application's shuffles and no others.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        match &self.backend {
+            Backend::Cluster(session) => session.config.credentials.as_ref(),
+            Backend::Serverless(_) => None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humpyard_bucket::Location;
 use humpyard_proto::{Error, Result};
-use humpyard_transport::{Address, Env};
+use humpyard_transport::{Address, Credentials, Env};
 
 /// The least memory for each concurrent task: a writer, two readers and room to work.
 pub const MIN_MEMORY_PER_TASK: u64 = 16 << 20;
@@ -20,6 +20,9 @@ const MAX_MEMORY_BYTES: u64 = 1 << 40;
 pub struct Config {
     /// Any of the cluster's masters. List them all to outlive the loss of one.
     pub masters: Vec<Address>,
+    /// For a secured cluster: a tenant's to [connect](crate::Client::connect), and the
+    /// [application's own](crate::Client::credentials) to attach.
+    pub credentials: Option<Credentials>,
     /// In place of masters, the bucket that map tasks write to.
     pub storage: Option<Location>,
     /// How many workers hold each block: 2 by default, or 1.
@@ -42,6 +45,7 @@ impl Config {
     pub fn new(masters: Vec<Address>) -> Self {
         Self {
             masters,
+            credentials: None,
             storage: None,
             copies: 2,
             tag: None,

@@ -17,6 +17,7 @@
 #![warn(missing_docs)]
 
 mod backend;
+mod cipher;
 mod client;
 #[doc(hidden)] // Public for the fuzz targets.
 pub mod codec;
@@ -34,8 +35,9 @@ mod write;
 
 pub use humpyard_bucket::Location;
 pub use humpyard_proto::{Error, ErrorKind, MapIndex, Recovery, Result, RunId, ShuffleId};
-pub use humpyard_transport::{Address, Env};
+pub use humpyard_transport::{Address, Credentials, Env};
 
+pub use crate::cipher::EncryptionKey;
 pub use crate::client::Client;
 pub use crate::codec::Codec;
 pub use crate::config::{Config, DEFAULT_MEMORY_PER_TASK, MIN_MEMORY_PER_TASK};

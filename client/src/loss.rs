@@ -123,7 +123,7 @@ impl Session {
             let mut copies: Vec<_> = copies(&key).iter().collect();
             copies.sort_by_key(|copy| given_up.contains(&*copy.address));
             for copy in copies {
-                let exists = self.probe(key, slot(&key).and_then(|slot| slot.object), copy).await;
+                let exists = self.probe(tables[&key.generation].as_ref()?, key, copy).await;
                 if exists.unwrap_or(!given_up.contains(&*copy.address)) {
                     return None;
                 }
@@ -147,12 +147,7 @@ impl Session {
     }
 
     /// Whether the copy exists, or `None` if its worker does not say.
-    async fn probe(
-        &self,
-        key: SlotKey,
-        object: Option<rpc::Object>,
-        copy: &rpc::Copy,
-    ) -> Option<bool> {
+    async fn probe(&self, table: &SlotTable, key: SlotKey, copy: &rpc::Copy) -> Option<bool> {
         if copy.state() == CopyState::Lost {
             return Some(false);
         }
@@ -165,7 +160,8 @@ impl Session {
             max_bytes: MAX_BLOCK_BYTES as u32,
             cursor: Some(Cursor { run: u32::MAX, block: 0 }),
             run: self.run.0,
-            object,
+            object: table.slots.get(key.slot.0 as usize)?.object,
+            grant: table.read_grant.clone(),
             first_sequence: 0,
         };
         let worker = self.connections.worker(&copy.address.parse().ok()?);

@@ -40,7 +40,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(config: Config, run: RunId) -> Result<Self> {
-        let connections = Connections::new(&config.env);
+        let connections = Connections::new(&config.env, config.credentials.clone());
         let masters = Masters::new(connections.clone(), config.masters.clone())?;
         Ok(Self {
             pool: Pool::new(&config, config.memory_limit()?),
@@ -66,6 +66,12 @@ impl Session {
         })
         .await?;
         session.run = RunId(lease.run);
+        if let Some((tenants, secret)) =
+            session.config.credentials.as_ref().zip(lease.secret.as_ref())
+        {
+            let credentials = Some(tenants.with_token(secret)?);
+            session = Self::new(Config { credentials, ..session.config }, session.run)?;
+        }
         Ok((Arc::new(session), lease))
     }
 

@@ -6,7 +6,7 @@ use humpyard_proto::limits::MAX_PARTITIONS;
 use humpyard_proto::{Error, MapIndex, Result, ShuffleId};
 
 use crate::backend::{Backend, Home};
-use crate::{Codec, MapOutput, ReadPlan, Reader, Writer};
+use crate::{Codec, EncryptionKey, MapOutput, ReadPlan, Reader, Writer};
 
 /// What every process must agree on about a shuffle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,12 +21,14 @@ pub struct ShuffleSpec {
     pub codec: Codec,
     /// Whether writers compute [`MapOutput::checksum`].
     pub checksum: bool,
+    /// With a key, writers encrypt every block and readers accept no other.
+    pub key: Option<EncryptionKey>,
 }
 
 impl ShuffleSpec {
     /// A shuffle of opaque records, compressed with LZ4.
     pub fn new(id: ShuffleId, maps: u32, partitions: u32) -> Self {
-        Self { id, maps, partitions, codec: Codec::Lz4, checksum: false }
+        Self { id, maps, partitions, codec: Codec::Lz4, checksum: false, key: None }
     }
 }
 

@@ -92,7 +92,7 @@ def test_worker_starts_without_a_disk_whose_identity_is_damaged(tmp_path):
 def on_a_terminal(cluster, *command):
     """What the command draws on standard error, and prints on standard output."""
     ours, theirs = pty.openpty()
-    environment = {"TERM": "xterm", "HUMPYARD_MASTERS": cluster.addresses}
+    environment = {"TERM": "xterm"} | cluster.variables()
     printed = subprocess.check_output(
         [BINARY, *command], stderr=theirs, env=environment, timeout=60
     )

@@ -110,7 +110,7 @@ def test_too_few_workers_stop_the_application_at_start(spark, tmp_path):
         ("spark.humpyard.codec", "gzip", "is `gzip`, and must be auto, lz4, zstd or none"),
         ("spark.humpyard.memory", "lots", "is `lots`, and must be a size such as 256m"),
         ("spark.humpyard.fallback", "yes", "is `yes`, and must be true or false"),
-        ("spark.io.encryption.enabled", "true", "would be stored unencrypted"),
+        ("spark.humpyard.credentials", "absent.toml", 'credentials in "absent.toml": No such file'),
     ],
 )
 def test_wrong_setting_is_named(spark, name, value, expected):

@@ -92,13 +92,16 @@ class TestCluster:
 
 @pytest.mark.parametrize("mode", ["serverless", "overflow"])
 def test_results_through_a_bucket(mode, built_in, data, tmp_path):
+    """The cluster that overflows also has TLS, tokens and encryption."""
     with running_s3(tmp_path) as s3, ExitStack() as stack:
         proxy = stack.enter_context(running_proxy(s3.endpoint, delay_seconds=0))
         url = f"s3://{s3.bucket}"
         settings = serverless_settings(url) | s3.spark_settings(proxy.endpoint)
         if mode == "overflow":
-            overflow = running_overflow(tmp_path, url, s3.variables(proxy.endpoint), disk_mib=8)
-            settings = humpyard_settings(stack.enter_context(overflow).addresses)
+            overflow = running_overflow(
+                tmp_path, url, s3.variables(proxy.endpoint), 8, secured=True
+            )
+            settings = humpyard_settings(stack.enter_context(overflow).addresses, secured=True)
         with executors_with(built_in[0], settings):
             for name in CASES:
                 check(name, built_in, data)

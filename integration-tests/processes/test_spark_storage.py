@@ -1,7 +1,17 @@
 """Spark through a real S3 server: with no cluster, and with one whose disks are too small."""
 
 import pytest
-from scenes import KEPT, LOCAL, NO_CLEANUP, STATIC_PLANS, STORE_FAULTS, keep, kept_digest, through, winners
+from scenes import (
+    KEPT,
+    LOCAL,
+    NO_CLEANUP,
+    STATIC_PLANS,
+    STORE_FAULTS,
+    keep,
+    kept_digest,
+    through,
+    winners,
+)
 
 from harness import tpc
 from harness.cluster import running_overflow, small_disk, wait_until

@@ -37,7 +37,9 @@ def url(s3, prefix):
 
 def humpyard(variables, *words, fails=False):
     command, environment = [BINARY, *words], clean_environment() | variables
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    ended = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=200, check=False
+    )
     assert (ended.returncode != 0) == fails, ended.stderr
     return ended.stderr if fails else ended.stdout
 
@@ -47,7 +49,9 @@ def paused_bench(variables, *words):
     """A shuffle that has been written. Unless it is killed, it is then read and checked."""
     command = [BINARY, "bench", "--pause", "--tasks", "2", *words]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command, env=clean_environment() | variables, text=True, **pipes) as bench:
+    with subprocess.Popen(
+        command, env=clean_environment() | variables, text=True, **pipes
+    ) as bench:
         try:
             assert "Press Enter" in (line := bench.stderr.readline()), line
             yield bench
@@ -78,7 +82,7 @@ def test_faults_change_no_overflow_result(s3, url, prefix, tmp_path):
         with running_overflow(tmp_path, url, variables, DISK_MIB) as cluster:
             proxy.faults = FAULTS
             while proxy.fired.keys() != FAULTS.keys():
-                with paused_bench({}, "--masters", cluster.addresses, "--size", "100MiB"):
+                with paused_bench(cluster.variables(), "--size", "100MiB"):
                     assert "stored" in {slot["state"] for slot in cluster.json("slots")}
             assert {worker["storage"] for worker in cluster.json("workers")} == {url}
             wait_until(lambda: not slots(s3, prefix), "the objects are deleted", seconds=150)
@@ -172,7 +176,9 @@ def test_gc_removes_only_what_a_dead_application_left(s3, url, prefix):
 
 
 @pytest.mark.stores
-@pytest.mark.parametrize("running", [stores.running_azurite, stores.running_hdfs, stores.running_gcs])
+@pytest.mark.parametrize(
+    "running", [stores.running_azurite, stores.running_hdfs, stores.running_gcs]
+)
 def test_other_stores_serve_both_modes(running, tmp_path):
     def objects():
         words = ["storage", "gc", "--storage", store.url, "--dry-run", "--json"]
@@ -185,6 +191,6 @@ def test_other_stores_serve_both_modes(running, tmp_path):
                 assert objects() == maps
             assert objects() == 0
         with running_overflow(tmp_path, store.url, store.variables, DISK_MIB) as cluster:
-            with paused_bench({}, "--masters", cluster.addresses, "--size", "100MiB"):
+            with paused_bench(cluster.variables(), "--size", "100MiB"):
                 assert objects() > 0
             wait_until(lambda: objects() == 0, "the objects are deleted", seconds=150)

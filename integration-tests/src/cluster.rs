@@ -1,22 +1,23 @@
 //! One master and some workers, which a test can crash and restart.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_client::{Client, Config, Location};
 use humpyard_master::{Master, RocksStore};
 use humpyard_proto::rpc::{ClusterReport, DescribeRequest, DrainWorkerRequest, Slot, SlotState};
-use humpyard_transport::{Address, Connections, Env, Masters};
+use humpyard_serving::{Secrets, Security};
+use humpyard_transport::{Address, Connections, Credentials, Env, Masters};
 use humpyard_worker::{LocalDisk, MIN_MEMORY_PER_DISK, Worker};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use crate::disk::FaultyDisk;
-use crate::{DiskFaults, HoldingNetwork, PATIENCE};
+use crate::http::get_as;
+use crate::{DiskFaults, HoldingNetwork, PATIENCE, get};
 
 /// Waits until `look` finds something.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
@@ -40,6 +41,7 @@ pub struct Cluster {
     pub connections: Arc<Connections>,
     pub masters: Masters,
     master: Master,
+    security: Security,
     storage: Option<Location>,
     running: BTreeMap<Address, Worker>,
     folders: BTreeMap<Address, [PathBuf; 2]>,
@@ -66,6 +68,13 @@ impl Cluster {
         Self::launch(workers, Some(storage), |_| ()).await
     }
 
+    /// Its servers use the secrets that `humpyard init` has put in `folder`. Its own calls are a
+    /// server's.
+    pub async fn secured(workers: usize, folder: &Path, storage: Option<Location>) -> Self {
+        let security = Security::Secured(Secrets::open(&folder.join("server")).unwrap());
+        Self::launch(workers, storage, |config| config.security = security).await
+    }
+
     async fn launch(
         workers: usize,
         storage: Option<Location>,
@@ -75,10 +84,11 @@ impl Cluster {
         let any_port: Address = "127.0.0.1:0".parse().unwrap();
         let mut config = humpyard_master::Config::new(any_port.clone(), PATIENCE, PATIENCE);
         adjust(&mut config);
+        let security = config.security.clone();
         let master = Master::start(Env::system(), config, RocksStore::open(root.path()).unwrap())
             .await
             .unwrap();
-        let connections = Connections::new(&Env::system());
+        let connections = Connections::new(&Env::system(), security.credentials());
         let folders: Vec<_> = (0..workers)
             .map(|n| ["a", "b"].map(|disk| root.path().join(format!("{n}{disk}"))))
             .collect();
@@ -87,6 +97,7 @@ impl Cluster {
             masters: Masters::new(connections.clone(), vec![master.address().clone()]).unwrap(),
             connections,
             master,
+            security,
             storage,
             running: BTreeMap::new(),
             folders: BTreeMap::new(),
@@ -105,6 +116,7 @@ impl Cluster {
         let config = humpyard_worker::Config {
             listen,
             advertise: None,
+            security: self.security.clone(),
             masters,
             memory_bytes: WORKER_MEMORY_BYTES << u32::from(self.storage.is_some()),
             zone: None,
@@ -188,11 +200,16 @@ impl Cluster {
 
     /// Another process of the same application, with the default settings.
     pub fn client_of(&self, driver: &Client) -> Client {
-        Client::attach(self.config(), driver.run_id()).unwrap()
+        let config = Config { credentials: driver.credentials().cloned(), ..self.config() };
+        Client::attach(config, driver.run_id()).unwrap()
     }
 
     pub fn config(&self) -> Config {
         Config { tasks: 2, timeout: PATIENCE, ..Config::new(vec![self.master.address().clone()]) }
+    }
+
+    pub fn config_with(&self, credentials: &Credentials) -> Config {
+        Config { credentials: Some(credentials.clone()), ..self.config() }
     }
 
     pub async fn client(&self) -> Client {
@@ -250,7 +267,8 @@ impl Cluster {
     }
 
     pub async fn metric(&self, worker: &Address, name: &str) -> u64 {
-        let (text, prefix) = (get(worker, "/metrics").await, format!("humpyard_worker_{name} "));
+        let text = get_as(worker, "/metrics", self.security.credentials().as_ref()).await;
+        let prefix = format!("humpyard_worker_{name} ");
         text.lines()
             .find_map(|line| line.strip_prefix(&prefix))
             .expect("the metric")
@@ -266,12 +284,4 @@ impl Cluster {
         }
         total
     }
-}
-
-pub async fn get(server: &Address, path: &str) -> String {
-    let mut socket = TcpStream::connect(server.to_string()).await.unwrap();
-    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).await.unwrap();
-    response
 }

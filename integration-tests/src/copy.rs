@@ -14,7 +14,7 @@ pub async fn stored_headers(
     let mut request = FetchRequest::whole(key);
     let mut headers = Vec::new();
     loop {
-        let page = connections.worker(worker).fetch(request).await?;
+        let page = connections.worker(worker).fetch(request.clone()).await?;
         for block in blocks(&page.blocks) {
             headers.push(block?.header);
         }

@@ -1,8 +1,8 @@
-//! A network on which a test can hold back everything to or from one address.
+//! A network on which a test can hold back everything to or from one address, or record it all.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use humpyard_transport::{Address, Listener, Network, Socket, Tcp};
@@ -21,6 +21,7 @@ pub enum Traffic {
 pub struct HoldingNetwork {
     held: watch::Sender<Option<Traffic>>,
     delayed_bytes: Arc<AtomicUsize>,
+    recording: Arc<Mutex<Option<Vec<u8>>>>,
 }
 
 impl HoldingNetwork {
@@ -34,6 +35,11 @@ impl HoldingNetwork {
         self.delayed_bytes.load(Ordering::Relaxed)
     }
 
+    /// Returns what has passed in both directions since the last call.
+    pub fn record(&self) -> Vec<u8> {
+        self.recording.lock().unwrap().replace(Vec::new()).unwrap_or_default()
+    }
+
     fn pump<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
         &self,
         traffic: Traffic,
@@ -41,6 +47,7 @@ impl HoldingNetwork {
         mut sink: W,
     ) -> impl Future<Output = io::Result<()>> + use<R, W> {
         let (mut held, delayed_bytes) = (self.held.subscribe(), self.delayed_bytes.clone());
+        let recording = self.recording.clone();
         async move {
             let mut chunk = vec![0; CHUNK_BYTES];
             while let length @ 1.. = source.read(&mut chunk).await? {
@@ -51,6 +58,7 @@ impl HoldingNetwork {
                     .await
                     .map(drop)
                     .map_err(io::Error::other)?;
+                recording.lock().unwrap().iter_mut().for_each(|all| all.extend(&chunk[..length]));
                 sink.write_all(&chunk[..length]).await?;
             }
             Ok(())

@@ -6,6 +6,7 @@ mod leader;
 mod liveness;
 mod metrics;
 mod placement;
+mod quota;
 mod raft;
 mod repair;
 mod report;
@@ -20,7 +21,7 @@ use humpyard_proto::limits::{MAX_CONTROL_MESSAGE_BYTES, MAX_REQUEST_BYTES};
 use humpyard_proto::rpc::master_server::MasterServer;
 use humpyard_proto::rpc::raft_server::RaftServer;
 use humpyard_proto::{Error, Result};
-use humpyard_serving::{Port, Tasks};
+use humpyard_serving::{Port, Security, Tasks};
 use humpyard_transport::{Address, Connections, Env};
 use tonic::service::Routes;
 use tracing::info;
@@ -36,6 +37,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_secs(2);
 pub struct Config {
     pub listen: Address,
     pub advertise: Option<Address>,
+    pub security: Security,
     /// Every master, this one included. Empty for a cluster of one.
     pub peers: Vec<Address>,
     /// How long an application's data outlives its last sign of life.
@@ -55,6 +57,7 @@ impl Config {
         Self {
             listen,
             advertise: None,
+            security: Security::default(),
             peers: Vec::new(),
             lease,
             worker_grace,
@@ -80,9 +83,10 @@ impl Master {
                 )));
             }
         }
-        let port = Port::bind(&env, &config.listen, config.advertise.clone()).await?;
+        let (advertise, security) = (config.advertise.clone(), config.security.clone());
+        let port = Port::bind(&env, &config.listen, advertise, security).await?;
         let address = port.advertised().clone();
-        let connections = Connections::new(&env);
+        let connections = Connections::new(&env, config.security.credentials());
         let replica = Replica::open(&env, &address, &config, store, &connections).await?;
         let tasks = Tasks::default();
         let leader = Leader::new(env, config, replica.clone(), connections, tasks.clone());

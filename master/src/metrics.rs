@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use humpyard_proto::rpc::{SlotState, WorkerState};
+use async_trait::async_trait;
+use humpyard_proto::TokenId;
+use humpyard_proto::rpc::{SlotState, Token, WorkerState};
 use humpyard_serving::{Probe, registered};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
 use crate::raft::Replica;
 use crate::report::{slot_state, worker_state};
+use crate::state::Cluster;
 
 pub struct Metrics {
     replica: Arc<Replica>,
@@ -27,7 +30,17 @@ impl Metrics {
     }
 }
 
+#[async_trait]
 impl Probe for Metrics {
+    /// Only the leader may say that a token is unknown, because a follower can be behind.
+    async fn listed(&self, id: TokenId) -> humpyard_proto::Result<Option<Token>> {
+        let find = |cluster: &Cluster| cluster.access.tokens.get(&id).cloned();
+        match self.replica.peek(find) {
+            None => self.replica.read(|cluster| Ok(find(cluster))).await,
+            listed => Ok(listed),
+        }
+    }
+
     fn ready(&self) -> Result<(), &'static str> {
         self.replica.leader().map(drop).ok_or("this master knows no leader")
     }

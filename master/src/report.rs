@@ -7,6 +7,7 @@ use humpyard_proto::rpc::{self, CopyState, SlotState, WorkerState};
 use humpyard_proto::{Generation, Result, RunId, SlotKey, WorkerId};
 
 use crate::liveness::Liveness;
+use crate::quota;
 use crate::state::{Cluster, Copy, Health, Outcome, Shuffle, Slot, Worker};
 
 /// A grant to the workers of `copies`.
@@ -44,6 +45,8 @@ pub fn granted_table(
         row.grant =
             Some(grant(cluster, SlotKey::new(generation.0, row.id), slot, &slot.copies, None)?);
     }
+    let reading = rpc::GrantTerms { generation: generation.0, run: run.0, ..Default::default() };
+    table.read_grant = Some(cluster.identity()?.grant_key.sign(&reading));
     Ok(table)
 }
 
@@ -95,7 +98,7 @@ fn table(
         }
     };
     let slots = (0..).zip(&shuffle.slots).map(row).collect();
-    rpc::SlotTable { generation: generation.0, slots }
+    rpc::SlotTable { generation: generation.0, slots, read_grant: None }
 }
 
 /// The fittest of the workers that have this bucket. A silent one may be restarting.
@@ -146,14 +149,11 @@ pub fn slot_bytes(key: SlotKey, slot: &Slot, growing: &BTreeMap<SlotKey, rpc::Sl
     committed.or_else(|| growing.get(&key).map(|size| size.bytes)).unwrap_or(0)
 }
 
-/// The workers, applications and shuffles of a [`rpc::ClusterReport`].
+/// What the state gives of a [`rpc::ClusterReport`].
 pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> rpc::ClusterReport {
     let mut live_bytes: HashMap<WorkerId, u64> = HashMap::new();
-    let mut bytes: HashMap<RunId, u64> = HashMap::new();
     for (key, slot) in cluster.slots() {
-        let run = cluster.shuffles[&key.generation].run;
         let size = slot_bytes(key, slot, &liveness.growing);
-        *bytes.entry(run).or_default() += size;
         slot.live().for_each(|copy| *live_bytes.entry(copy.worker).or_default() += size);
     }
     let workers = cluster.workers.iter().map(|(id, worker)| rpc::WorkerReport {
@@ -179,7 +179,8 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
         started_unix_ms: app.started_unix_ms,
         copies: app.copies,
         shuffles: app.shuffles.len() as u32,
-        bytes: bytes.get(run).copied().unwrap_or(0),
+        bytes: quota::stored_bytes(cluster, liveness, app),
+        tenant: app.tenant.clone(),
     });
     let shuffles = cluster.shuffles.iter().filter(|_| with_shuffles);
     let shuffles = shuffles.map(|(generation, shuffle)| rpc::ShuffleReport {
@@ -193,6 +194,8 @@ pub fn contents(cluster: &Cluster, liveness: &Liveness, with_shuffles: bool) -> 
         workers: workers.collect(),
         apps: apps.collect(),
         shuffles: shuffles.collect(),
+        tokens: cluster.access.tokens.values().cloned().collect(),
+        quotas: cluster.access.quotas.values().cloned().collect(),
         ..Default::default()
     }
 }

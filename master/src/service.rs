@@ -1,11 +1,14 @@
-//! The `Master` gRPC service, which only unwraps, counts and wraps.
+//! The `Master` gRPC service. It keeps an application to its own run, logs what admins do, and counts.
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use humpyard_proto::rpc::master_server::Master;
 use humpyard_proto::rpc::*;
-use humpyard_proto::{Generation, RunId, ShuffleId};
+use humpyard_proto::{Generation, Result, RunId, ShuffleId, TokenId};
+use humpyard_serving::admitted;
 use tonic::{Request, Response, Status};
+use tracing::info;
 
 use crate::leader::Leader;
 use crate::metrics::Metrics;
@@ -18,10 +21,39 @@ pub struct Service {
 type Reply<T> = Result<Response<T>, Status>;
 
 impl Service {
-    fn reply<T>(&self, call: &str, outcome: humpyard_proto::Result<T>) -> Reply<T> {
+    fn reply<T>(&self, call: &str, outcome: Result<T>) -> Reply<T> {
         self.metrics.count(call);
         Ok(Response::new(outcome?))
     }
+
+    /// The log has an action before it starts, since it can take effect and never be answered.
+    async fn audited<Q, T, F: Future<Output = Result<T>>>(
+        &self,
+        call: &str,
+        request: Request<Q>,
+        describe: fn(&Q) -> String,
+        act: impl FnOnce(Q) -> F,
+    ) -> Reply<T> {
+        let (caller, request) = admitted(request)?;
+        self.leader.believe_leadership()?;
+        let action = describe(&request);
+        info!(target: "audit", "{caller} asks to {action}");
+        let outcome = act(request).await;
+        if let Err(error) = &outcome {
+            info!(target: "audit", "{caller} could not {action}: {:?}", error.to_string());
+        }
+        self.reply(call, outcome)
+    }
+}
+
+/// A request that names an application's run, if the caller may act for it.
+fn own<Q>(request: Request<Q>, run: fn(&Q) -> u64) -> Result<Q> {
+    let (caller, request) = admitted(request)?;
+    caller.check_run(run(&request)).map(|()| request)
+}
+
+fn empty(outcome: Result<()>) -> Result<Empty> {
+    outcome.map(|()| Empty {})
 }
 
 #[tonic::async_trait]
@@ -43,43 +75,44 @@ impl Master for Service {
     }
 
     async fn register_app(&self, request: Request<RegisterAppRequest>) -> Reply<Lease> {
-        self.reply("register_app", self.leader.register_app(request.into_inner()).await)
+        let (caller, request) = admitted(request)?;
+        self.reply("register_app", self.leader.register_app(caller, request).await)
     }
 
     async fn renew_lease(&self, request: Request<AppRequest>) -> Reply<Lease> {
-        self.reply("renew_lease", self.leader.renew_lease(RunId(request.get_ref().run)).await)
+        let AppRequest { run } = own(request, |q| q.run)?;
+        self.reply("renew_lease", self.leader.renew_lease(RunId(run)).await)
     }
 
     async fn remove_app(&self, request: Request<AppRequest>) -> Reply<Empty> {
-        self.reply(
-            "remove_app",
-            self.leader.remove_app(RunId(request.get_ref().run)).await.map(|()| Empty {}),
-        )
+        let AppRequest { run } = own(request, |q| q.run)?;
+        self.reply("remove_app", empty(self.leader.remove_app(RunId(run)).await))
     }
 
     async fn allocate_slots(&self, request: Request<AllocateSlotsRequest>) -> Reply<SlotTable> {
-        self.reply("allocate_slots", self.leader.allocate_slots(request.into_inner()).await)
+        let request = own(request, |q| q.run)?;
+        self.reply("allocate_slots", self.leader.allocate_slots(request).await)
     }
 
     async fn get_slots(&self, request: Request<GetSlotsRequest>) -> Reply<SlotTable> {
-        let GetSlotsRequest { run, generation } = request.into_inner();
+        let GetSlotsRequest { run, generation } = own(request, |q| q.run)?;
         self.reply("get_slots", self.leader.get_slots(RunId(run), Generation(generation)).await)
     }
 
     async fn replace_slot(&self, request: Request<ReplaceSlotRequest>) -> Reply<SlotTable> {
-        self.reply("replace_slot", self.leader.replace_slot(request.into_inner()).await)
+        let request = own(request, |q| q.run)?;
+        self.reply("replace_slot", self.leader.replace_slot(request).await)
     }
 
     async fn commit_files(&self, request: Request<CommitFilesRequest>) -> Reply<CommitFilesReply> {
-        self.reply("commit_files", self.leader.committer.commit_files(request.into_inner()).await)
+        let request = own(request, |q| q.run)?;
+        self.reply("commit_files", self.leader.committer.commit_files(request).await)
     }
 
     async fn remove_shuffle(&self, request: Request<ShuffleRequest>) -> Reply<Empty> {
-        let ShuffleRequest { run, shuffle } = request.into_inner();
-        self.reply(
-            "remove_shuffle",
-            self.leader.remove_shuffle(RunId(run), ShuffleId(shuffle)).await.map(|()| Empty {}),
-        )
+        let ShuffleRequest { run, shuffle } = own(request, |q| q.run)?;
+        let removed = self.leader.remove_shuffle(RunId(run), ShuffleId(shuffle)).await;
+        self.reply("remove_shuffle", empty(removed))
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<ClusterReport> {
@@ -87,16 +120,38 @@ impl Master for Service {
     }
 
     async fn drain_worker(&self, request: Request<DrainWorkerRequest>) -> Reply<Empty> {
-        self.reply(
-            "drain_worker",
-            self.leader.drain_worker(request.into_inner()).await.map(|()| Empty {}),
-        )
+        let describe = |q: &DrainWorkerRequest| {
+            format!("{} worker {:?}", if q.draining { "drain" } else { "stop draining" }, q.address)
+        };
+        let act = |q| self.leader.drain_worker(q).map(empty);
+        self.audited("drain_worker", request, describe, act).await
     }
 
     async fn change_masters(&self, request: Request<ChangeMastersRequest>) -> Reply<Empty> {
-        self.reply(
-            "change_masters",
-            self.leader.change_masters(request.into_inner()).await.map(|()| Empty {}),
-        )
+        let describe = |q: &ChangeMastersRequest| {
+            format!("change the masters: {:?} {:?}", q.change(), q.address)
+        };
+        let act = |q| self.leader.change_masters(q).map(empty);
+        self.audited("change_masters", request, describe, act).await
+    }
+
+    async fn issue_token(&self, request: Request<IssueTokenRequest>) -> Reply<IssuedToken> {
+        let describe = |q: &IssueTokenRequest| {
+            let old =
+                q.replaces.map(|id| format!(" in place of {}", TokenId(id))).unwrap_or_default();
+            format!("issue token {}{old} to {} {:?}", q.id(), q.role().label(), q.name)
+        };
+        self.audited("issue_token", request, describe, |q| self.leader.issue_token(q)).await
+    }
+
+    async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Empty> {
+        let describe = |q: &RevokeTokenRequest| format!("revoke token {}", TokenId(q.id));
+        let act = |q: RevokeTokenRequest| self.leader.revoke_token(TokenId(q.id)).map(empty);
+        self.audited("revoke_token", request, describe, act).await
+    }
+
+    async fn set_quota(&self, request: Request<Quota>) -> Reply<Empty> {
+        let act = |q| self.leader.set_quota(q).map(empty);
+        self.audited("set_quota", request, |quota| format!("set {quota:?}"), act).await
     }
 }

@@ -4,6 +4,7 @@
 //! one twice changes nothing more, so a caller that lost the reply may repeat it. The JSON form of
 //! these types is the stored format.
 
+mod access;
 mod apply;
 mod index;
 
@@ -13,11 +14,12 @@ use std::ops::Range;
 
 use humpyard_proto::{
     BootId, ClusterId, Error, ErrorKind, Generation, GrantKey, Result, RunId, ShuffleId, SlotId,
-    SlotKey, WorkerId, rpc,
+    SlotKey, TokenId, WorkerId, rpc,
 };
 use humpyard_transport::Address;
 use serde::{Deserialize, Serialize};
 
+use self::access::Access;
 use self::index::Index;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +30,7 @@ pub struct Cluster {
     pub workers: BTreeMap<WorkerId, Worker>,
     pub apps: BTreeMap<RunId, App>,
     pub shuffles: BTreeMap<Generation, Shuffle>,
+    pub access: Access,
     last_generation: u64,
     #[serde(skip)]
     index: Index,
@@ -67,6 +70,8 @@ pub struct App {
     /// Recognises a retried registration.
     pub token: u64,
     pub label: String,
+    pub tenant: String,
+    pub started_by: Option<TokenId>,
     pub started_unix_ms: u64,
     pub copies: u32,
     pub tag: Option<String>,
@@ -143,6 +148,7 @@ pub enum Command {
     },
     /// Ignored unless the worker is lost and no slot names it.
     ForgetWorker(WorkerId),
+    /// Ignored if the application [may not start](Cluster::check_new_app).
     RegisterApp(RunId, App),
     RemoveApp(RunId),
     CreateShuffle(Shuffle),
@@ -181,6 +187,16 @@ pub enum Command {
         worker: WorkerId,
         outcome: Outcome,
     },
+    /// Ignored if the id is taken.
+    IssueToken {
+        token: rpc::Token,
+        /// A token that it replaces, and when that expires at the latest.
+        ends: Option<(TokenId, u64)>,
+        now_unix_ms: u64,
+    },
+    /// Also removes the applications that were started with it.
+    RevokeToken(TokenId),
+    SetQuota(rpc::Quota),
 }
 
 impl fmt::Display for Command {
@@ -248,7 +264,8 @@ impl Cluster {
                 ErrorKind::LeaseExpired,
                 format!(
                     "the lease of application run {run} has ended and its shuffles are removed; \
-                     start the application again, and raise the masters' --lease if it had stalled"
+                     start the application again. If it had stalled raise the masters' --lease, \
+                     and otherwise check that its tenant's token is not revoked"
                 ),
             )
         })

@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::limits::MAX_RAW_BLOCK_BYTES;
+use crate::limits::{MAX_BLOCK_BYTES, MAX_RAW_BLOCK_BYTES};
 use crate::{AttemptId, Error, MapIndex, Result, check_version};
 
 pub const HEADER_BYTES: usize = 32;
@@ -46,7 +46,7 @@ impl Header {
     /// Fills in the first [`HEADER_BYTES`] of `block`, whose remainder is the finished payload.
     pub fn write(&self, block: &mut [u8]) {
         let payload_bytes = block.len() - HEADER_BYTES;
-        assert!(payload_bytes.max(self.raw_bytes) <= MAX_RAW_BLOCK_BYTES);
+        assert!(block.len() <= MAX_BLOCK_BYTES && self.raw_bytes <= MAX_RAW_BLOCK_BYTES);
         let Flags { last, continues, encrypted } = self.flags;
         let flags = u8::from(last) | u8::from(continues) << 1 | u8::from(encrypted) << 2;
         let mut fields = &mut block[4..HEADER_BYTES];
@@ -82,7 +82,7 @@ impl<'a> Block<'a> {
         let (payload_bytes, codec) = split(fields.get_u32_le());
         let (raw_bytes, bits) = split(fields.get_u32_le());
         check_version("a block", (bits >> 4).into(), VERSION.into())?;
-        if payload_bytes.max(raw_bytes) > MAX_RAW_BLOCK_BYTES {
+        if HEADER_BYTES + payload_bytes > MAX_BLOCK_BYTES || raw_bytes > MAX_RAW_BLOCK_BYTES {
             return Err(Error::corrupt("a block is longer than the format allows"));
         }
         let flags =

@@ -99,7 +99,8 @@ impl Error {
             Unavailable | NotLeader => Recovery::Retry,
             Sealed | StaleGrant | Storage => Recovery::ReplaceSlot,
             Removed | Lost | Corrupt => Recovery::Recompute,
-            Internal | Invalid | TooFewWorkers | LeaseExpired | NotRegistered => Recovery::Abort,
+            Internal | Invalid | TooFewWorkers | LeaseExpired | NotRegistered | Unauthenticated
+            | Forbidden | OverQuota => Recovery::Abort,
         }
     }
 }
@@ -116,6 +117,8 @@ impl From<Error> for Status {
             ErrorKind::Invalid => Code::InvalidArgument,
             ErrorKind::Unavailable | ErrorKind::NotLeader => Code::Unavailable,
             ErrorKind::Lost | ErrorKind::Corrupt => Code::DataLoss,
+            ErrorKind::Unauthenticated => Code::Unauthenticated,
+            ErrorKind::Forbidden => Code::PermissionDenied,
             _ => Code::FailedPrecondition,
         };
         let detail = ErrorDetail { kind: kind.into(), message, address };

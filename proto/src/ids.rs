@@ -37,6 +37,8 @@ identifiers! {
     MapIndex(u32) "{}";
     /// One attempt at a map task. Random, chosen by the client library.
     AttemptId(u64) "{:016x}";
+    /// A tenant's, a viewer's or an admin's token. It is no secret.
+    TokenId(u64) "{:016x}";
 }
 
 /// A slot, unique within its cluster.

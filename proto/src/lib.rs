@@ -1,12 +1,14 @@
 //! The vocabulary that clients, workers and masters share.
 
 pub mod block;
+mod caller;
 mod error;
 mod grant;
 mod ids;
 pub mod limits;
 mod version;
 
+pub use caller::{Caller, DEFAULT_TENANT, unix_ms};
 pub use error::{Error, Recovery, Result, required};
 pub use grant::GrantKey;
 pub use ids::*;
@@ -56,6 +58,13 @@ pub mod rpc {
                 max_bytes: crate::limits::MAX_FRAME_BYTES as u32,
                 ..Self::default()
             }
+        }
+    }
+
+    impl Role {
+        /// The name that operators see.
+        pub fn label(self) -> String {
+            self.as_str_name().trim_start_matches("ROLE_").to_lowercase()
         }
     }
 

@@ -2,19 +2,27 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use humpyard_proto::TokenId;
+use humpyard_proto::rpc::Token;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 
-/// What a server tells its operators.
+/// What a server tells its operators, and which of them it knows.
+#[async_trait]
 pub trait Probe: Send + Sync + 'static {
     /// `Err` says why the server cannot take work.
     fn ready(&self) -> Result<(), &'static str>;
     fn metrics(&self) -> Vec<MetricFamily>;
+    /// The token as the cluster lists it, unless it is revoked.
+    async fn listed(&self, _: TokenId) -> humpyard_proto::Result<Option<Token>> {
+        Ok(None)
+    }
 }
 
 /// Adds a metric, whose name is a constant, to a server's registry.
@@ -41,6 +49,6 @@ pub(crate) fn add_routes(router: Router, probe: Arc<dyn Probe>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
-        // gRPC clients read a 404 with no body as "unimplemented", so it suits both protocols.
+        // Masters and workers each lack the other's paths.
         .fallback(async || StatusCode::NOT_FOUND)
 }

@@ -42,7 +42,7 @@ pub async fn lacks_a_whole_copy(world: &World, loss: &Loss, read_began: Duration
 /// it. A winner's block that is in no other slot must have been acknowledged by this one.
 pub async fn check_copies(world: &World, run: RunId, winners: &[&MapOutput]) -> turmoil::Result {
     let (report, connections) =
-        (world.next_report(|_| true).await, Connections::new(&world.env(Default::default())));
+        (world.next_report(|_| true).await, Connections::new(&world.env(Default::default()), None));
     let asked = slots(&report, Some(run)).flat_map(|(key, _)| {
         let connections = &connections;
         world.workers.iter().map(move |worker| async move {

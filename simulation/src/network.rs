@@ -59,8 +59,8 @@ impl Listener for Port {
         self.1.socket(self.0.accept().await?.0)
     }
 
-    fn port(&self) -> io::Result<u16> {
-        Ok(self.0.local_addr()?.port())
+    fn address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
     }
 }
 

@@ -19,8 +19,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn run(world: Rc<World>) -> turmoil::Result {
-    let masters =
-        Masters::new(Connections::new(&world.env(Default::default())), world.master_addresses())?;
+    let masters = Masters::new(
+        Connections::new(&world.env(Default::default()), None),
+        world.master_addresses(),
+    )?;
     tokio::select! {
         biased;
         failure = watch(&world, &masters) => failure,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use humpyard_master::Master;
 use humpyard_proto::ErrorKind;
+use humpyard_serving::Security;
 use humpyard_worker::{MIN_MEMORY_PER_DISK, Worker};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -51,6 +52,7 @@ async fn master(world: &World, server: &Server, terminate: CancellationToken) ->
     // Small enough that slots are split, and that a master falls behind the log, within seconds.
     let config = humpyard_master::Config {
         peers,
+        security: Security::Insecure,
         split_bytes: 10_000,
         snapshot_entries: 30,
         ..humpyard_master::Config::new(server.address.clone(), LEASE, world.worker_grace())
@@ -74,6 +76,7 @@ async fn worker(
     let config = humpyard_worker::Config {
         listen: server.address.clone(),
         advertise: None,
+        security: Security::Insecure,
         masters: world.master_addresses(),
         memory_bytes: MIN_MEMORY_PER_DISK * server.disks.len() as u64,
         zone: None,

@@ -8,9 +8,12 @@ use humpyard_proto::limits::UNCREDITED_BYTES;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
 
-use crate::{Address, Env, Network, WorkerLink};
+use crate::{Address, Credentials, Env, Network, WorkerLink};
 
 /// HTTP/2 settings for both ends. The defaults (16 KiB frames, 64 KiB windows) double the CPU
 /// cost per byte. Wide windows are safe because credits, not windows, bound what is sent.
@@ -27,24 +30,41 @@ pub mod http2 {
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A connection whose calls carry the caller's token.
+pub type Line = InterceptedService<Channel, Bearer>;
+
+#[derive(Clone)]
+pub struct Bearer(Option<Credentials>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(credentials) = &self.0 {
+            request.metadata_mut().insert("authorization", credentials.header.clone());
+        }
+        Ok(request)
+    }
+}
+
 #[derive(Clone)]
 struct Connection {
-    channel: Channel,
+    channel: Line,
     uncredited: Arc<Semaphore>,
 }
 
 /// Connects on first use, and again after a failure.
 pub struct Connections {
     network: Arc<dyn Network>,
+    credentials: Option<Credentials>,
     open: Mutex<BTreeMap<Address, Connection>>,
 }
 
 impl Connections {
-    pub fn new(env: &Env) -> Arc<Self> {
-        Arc::new(Self { network: env.network.clone(), open: Mutex::default() })
+    /// With `credentials`, every connection is over TLS.
+    pub fn new(env: &Env, credentials: Option<Credentials>) -> Arc<Self> {
+        Arc::new(Self { network: env.network.clone(), credentials, open: Mutex::default() })
     }
 
-    pub fn channel(&self, address: &Address) -> Channel {
+    pub fn channel(&self, address: &Address) -> Line {
         self.connection(address).channel
     }
 
@@ -59,9 +79,17 @@ impl Connections {
 
     fn dial(&self, address: &Address) -> Connection {
         let (network, address) = (self.network.clone(), address.clone());
+        let credentials = self.credentials.clone();
         let connector = tower::service_fn(move |_| {
             let (network, address) = (network.clone(), address.clone());
-            async move { network.connect(&address).await.map(TokioIo::new) }
+            let trust = credentials.as_ref().map(Credentials::trust);
+            async move {
+                let socket = network.connect(&address).await?;
+                match trust {
+                    Some(trust) => trust.connect(socket, &address).await.map(TokioIo::new),
+                    None => Ok(TokioIo::new(socket)),
+                }
+            }
         });
         // The connector knows the address, so the URI only fills the `:authority` header.
         let channel = Endpoint::from_static("http://humpyard")
@@ -72,6 +100,7 @@ impl Connections {
             .http2_keep_alive_interval(http2::PING_INTERVAL)
             .keep_alive_timeout(http2::PING_TIMEOUT)
             .connect_with_connector_lazy(connector);
+        let channel = Line::new(channel, Bearer(self.credentials.clone()));
         Connection { channel, uncredited: Arc::new(Semaphore::new(UNCREDITED_BYTES)) }
     }
 }

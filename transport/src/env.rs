@@ -1,6 +1,7 @@
 //! The network, wall clock and randomness, as values that a test or simulation can replace.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -13,7 +14,7 @@ use crate::Address;
 #[derive(Clone)]
 pub struct Env {
     pub network: Arc<dyn Network>,
-    /// For display only: no decision depends on the time of day.
+    /// Only the expiry of tokens depends on the time of day.
     pub clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     pub random: Arc<dyn Fn() -> u64 + Send + Sync>,
 }
@@ -43,7 +44,7 @@ pub trait Network: Send + Sync {
 pub trait Listener: Send + Sync {
     /// Must lose no connection if it is cancelled.
     async fn accept(&self) -> io::Result<Box<dyn Socket>>;
-    fn port(&self) -> io::Result<u16>;
+    fn address(&self) -> io::Result<SocketAddr>;
 }
 
 /// The operating system's network.
@@ -66,8 +67,8 @@ impl Listener for TcpListener {
         undelayed(TcpListener::accept(self).await?.0)
     }
 
-    fn port(&self) -> io::Result<u16> {
-        Ok(self.local_addr()?.port())
+    fn address(&self) -> io::Result<SocketAddr> {
+        self.local_addr()
     }
 }
 

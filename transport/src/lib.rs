@@ -6,8 +6,10 @@
 mod address;
 mod backoff;
 mod connections;
+mod credentials;
 mod env;
 mod masters;
+pub mod tls;
 mod worker_link;
 
 use std::time::Duration;
@@ -16,7 +18,8 @@ use humpyard_proto::{Error, Result};
 
 pub use address::Address;
 pub use backoff::Backoff;
-pub use connections::{Connections, http2};
+pub use connections::{Connections, Line, http2};
+pub use credentials::{Credentials, write_private};
 pub use env::{Env, Listener, Network, Socket, Tcp};
 pub use masters::{MasterStub, Masters};
 pub use worker_link::{Hop, SLOW_CALL, WorkerLink};

@@ -8,12 +8,11 @@ use humpyard_proto::limits::MAX_CONTROL_MESSAGE_BYTES;
 use humpyard_proto::rpc::master_client::MasterClient;
 use humpyard_proto::{Error, ErrorKind, Recovery, Result};
 use parking_lot::Mutex;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{Address, Backoff, Connections, within};
+use crate::{Address, Backoff, Connections, Line, within};
 
-pub type MasterStub = MasterClient<Channel>;
+pub type MasterStub = MasterClient<Line>;
 
 /// How long one master may take before the next is tried. The leader answers within this.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);

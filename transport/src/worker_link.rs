@@ -11,9 +11,8 @@ use humpyard_proto::rpc::{
 use humpyard_proto::{Error, Result};
 use tokio::sync::{Semaphore, mpsc};
 use tonic::codegen::tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Channel;
 
-use crate::{Address, within};
+use crate::{Address, Line, within};
 
 /// The deadline of a call that may wait for a busy disk. Pings find a dead worker sooner.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,12 +29,12 @@ pub enum Hop {
 
 pub struct WorkerLink {
     address: Address,
-    stub: WorkerClient<Channel>,
+    stub: WorkerClient<Line>,
     uncredited: Arc<Semaphore>,
 }
 
 impl WorkerLink {
-    pub(crate) fn new(address: Address, channel: Channel, uncredited: Arc<Semaphore>) -> Self {
+    pub(crate) fn new(address: Address, channel: Line, uncredited: Arc<Semaphore>) -> Self {
         Self { address, stub: WorkerClient::new(channel), uncredited }
     }
 

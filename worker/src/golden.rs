@@ -82,6 +82,7 @@ impl Scene {
         let config = Config {
             listen: "127.0.0.1:0".parse()?,
             advertise: None,
+            security: Default::default(),
             masters: vec![self.master.local_addr().unwrap().to_string().parse()?],
             memory_bytes: 1 << 30,
             zone: None,

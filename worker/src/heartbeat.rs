@@ -70,6 +70,7 @@ impl Heartbeat {
         let cluster = ClusterId(reply.cluster);
         self.identity.cluster = Some(cluster);
         self.adopt_disks().await?;
+        self.parts.membership.heard_tokens(reply.tokens);
         self.parts.membership.registered(cluster, GrantKey(reply.grant_key.into()));
         info!(%cluster, "registered with the masters");
         Ok(())
@@ -102,9 +103,11 @@ impl Heartbeat {
             generations: inventory.generations,
             growing: inventory.growing,
             damaged: inventory.damaged,
+            tokens_version: self.parts.membership.tokens_version(),
         };
         let reply = masters.call(PATIENCE, request, async |mut m, q| m.heartbeat(q).await).await?;
         tier.iter().for_each(|tier| tier.heard(&reply));
+        self.parts.membership.heard_tokens(reply.tokens);
         for slot in reply.stored.iter().filter_map(|name| store.get(SlotKey::from(name)).ok()) {
             drop(slot.release());
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use humpyard_proto::block::{Block, blocks};
 use humpyard_proto::limits::MAX_FRAME_BYTES;
 use humpyard_proto::rpc::{Grant, Offer};
-use humpyard_proto::{Error, ErrorKind, Result, RunId, required};
+use humpyard_proto::{Caller, Error, ErrorKind, Result, RunId, required};
 use humpyard_transport::{Address, Hop};
 
 use crate::budget::Permit;
@@ -29,7 +29,7 @@ pub struct Credit {
 
 impl Parts {
     /// Waits until there is room for the offered frame.
-    pub async fn admit(&self, hop: Hop, offer: Offer) -> Result<Credit> {
+    pub async fn admit(&self, caller: &Caller, hop: Hop, offer: Offer) -> Result<Credit> {
         let (grant, bytes) = (required(offer.grant, "grant")?, offer.bytes as usize);
         if !(1..=MAX_FRAME_BYTES).contains(&bytes) {
             return Err(Error::invalid(format!(
@@ -37,6 +37,7 @@ impl Parts {
             )));
         }
         let Role { key, terms, position, same_boot } = self.membership.role(&grant).await?;
+        caller.check_run(terms.run)?;
         if !same_boot {
             return Err(Error::new(
                 ErrorKind::StaleGrant,

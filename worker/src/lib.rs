@@ -31,7 +31,7 @@ use std::time::Duration;
 use humpyard_bucket::Location;
 use humpyard_proto::rpc::{Holder, Labels};
 use humpyard_proto::{BootId, Error, Result};
-use humpyard_serving::{Port, Tasks};
+use humpyard_serving::{Port, Security, Tasks};
 use humpyard_transport::{Address, Connections, Env, Masters};
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
@@ -55,6 +55,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Config {
     pub listen: Address,
     pub advertise: Option<Address>,
+    pub security: Security,
     pub masters: Vec<Address>,
     /// The limit on memory, which the disks share equally.
     pub memory_bytes: u64,
@@ -77,7 +78,7 @@ impl Worker {
     /// Recovers the committed slots on `disks` and starts serving. It registers in the background,
     /// so masters and workers can start in any order.
     pub async fn start(env: Env, config: Config, mut disks: Vec<Arc<dyn Disk>>) -> Result<Self> {
-        let connections = Connections::new(&env);
+        let connections = Connections::new(&env, config.security.credentials());
         let masters = Masters::new(connections.clone(), config.masters)?;
         let tier = match &config.storage {
             Some(location) => {
@@ -86,7 +87,7 @@ impl Worker {
             None => None,
         };
         let disks_bytes = config.memory_bytes - tier.as_ref().map_or(0, |tier| tier.memory_bytes);
-        let port = Port::bind(&env, &config.listen, config.advertise).await?;
+        let port = Port::bind(&env, &config.listen, config.advertise, config.security).await?;
         let address = port.advertised().clone();
 
         let identity = Identity::load(&mut disks, || (env.random)())?;

@@ -2,12 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use humpyard_serving::unusable_folder;
+use humpyard_serving::{make_private, unusable_folder};
 use tracing::warn;
 
 use crate::disk::{Catalogue, Disk, DiskFile, FLUSHERS_PER_DISK, Job, Lane, go_on_without};
@@ -51,7 +50,7 @@ impl LocalDisk {
 
     fn open_folder(folder: PathBuf) -> io::Result<Self> {
         // Shuffle data is the applications' rows, so other users of the host may not read it.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        make_private(&folder)?;
         let lock = File::create(folder.join("lock"))?;
         lock.try_lock().map_err(|cause| match cause {
             fs::TryLockError::WouldBlock => io::Error::other("it is in use already"),

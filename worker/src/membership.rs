@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use humpyard_proto::rpc::{Grant, GrantTerms, Holder};
-use humpyard_proto::{ClusterId, Error, ErrorKind, GrantKey, Result, SlotKey};
+use humpyard_proto::rpc::{FetchRequest, Grant, GrantTerms, Holder, Token, TokenList};
+use humpyard_proto::{Caller, ClusterId, Error, ErrorKind, GrantKey, Result, SlotKey, TokenId};
 use humpyard_transport::within;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -17,6 +17,7 @@ pub struct Membership {
     cluster: SetOnce<(ClusterId, GrantKey)>,
     in_touch: AtomicBool,
     standing: Mutex<Standing>,
+    tokens: Mutex<TokenList>,
 }
 
 /// What the master said of this worker in the last heartbeat.
@@ -41,7 +42,7 @@ pub struct Role {
 impl Membership {
     pub fn new(holder: Holder) -> Self {
         let (in_touch, standing) = (AtomicBool::new(false), Mutex::default());
-        Self { holder, cluster: SetOnce::new(), in_touch, standing }
+        Self { holder, cluster: SetOnce::new(), in_touch, standing, tokens: Mutex::default() }
     }
 
     pub fn standing(&self) -> Standing {
@@ -64,6 +65,37 @@ impl Membership {
 
     pub async fn cluster(&self) -> Result<ClusterId> {
         Ok(self.registration().await?.0)
+    }
+
+    /// Takes the master's list of tokens, if it has sent one.
+    pub fn heard_tokens(&self, list: Option<TokenList>) {
+        if let Some(list) = list {
+            *self.tokens.lock() = list;
+        }
+    }
+
+    pub fn tokens_version(&self) -> u64 {
+        self.tokens.lock().version
+    }
+
+    pub async fn listed(&self, id: TokenId) -> Result<Option<Token>> {
+        self.registration().await?;
+        Ok(self.tokens.lock().tokens.iter().find(|token| token.key() == id).cloned())
+    }
+
+    /// Lets an application read only what the master has granted to it.
+    pub async fn check_read(&self, caller: &Caller, request: &FetchRequest) -> Result<()> {
+        if !matches!(caller, Caller::App(_)) {
+            return Ok(());
+        }
+        caller.check_run(request.run)?;
+        let key = &self.registration().await?.1;
+        let terms = request.grant.as_ref().and_then(|grant| key.verify(grant).ok());
+        if terms.is_some_and(|t| (t.run, t.generation) == (request.run, request.generation)) {
+            return Ok(());
+        }
+        let cause = format!("{caller} has no grant to read generation {}", request.generation);
+        Err(Error::new(ErrorKind::Forbidden, cause))
     }
 
     /// Records whether the last heartbeat was answered.

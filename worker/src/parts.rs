@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use humpyard_proto::TokenId;
+use humpyard_proto::rpc::Token;
 use humpyard_serving::{Probe, Tasks};
 use humpyard_transport::{Connections, Masters};
 use prometheus::proto::MetricFamily;
@@ -31,7 +34,12 @@ impl Parts {
     }
 }
 
+#[async_trait]
 impl Probe for Parts {
+    async fn listed(&self, id: TokenId) -> humpyard_proto::Result<Option<Token>> {
+        self.membership.listed(id).await
+    }
+
     fn ready(&self) -> Result<(), &'static str> {
         self.membership
             .is_in_touch()

@@ -51,7 +51,7 @@ impl Parts {
         loop {
             let transit = volume.budget.transit(run, Hop::ToPrimary, MAX_FRAME_BYTES);
             let _transit = volume.unless_stalled(transit).await?;
-            let page = self.connections.worker(source).fetch(request).await?;
+            let page = self.connections.worker(source).fetch(request.clone()).await?;
             if page.blocks.len() > MAX_FRAME_BYTES {
                 return Err(Error::corrupt("a page is longer than was asked").blame(source));
             }

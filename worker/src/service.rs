@@ -18,6 +18,7 @@ use humpyard_proto::rpc::{
     CommitCopyReply, CommitCopyRequest, CopyState, Empty, FetchReply, FetchRequest, PushRequest,
 };
 use humpyard_proto::{Error, Result, RunId, SlotKey, required};
+use humpyard_serving::admitted;
 use humpyard_transport::{Hop, within};
 use serde_json::json;
 use tokio::time::timeout;
@@ -53,8 +54,9 @@ impl Service {
     async fn receive(
         &self,
         hop: Hop,
-        mut requests: Streaming<PushRequest>,
+        call: Request<Streaming<PushRequest>>,
     ) -> Result<Acknowledgement> {
+        let (caller, mut requests) = admitted(call)?;
         let PushRequest { offer, mut payload } = next_message(&mut requests).await?;
         if payload.len() > UNCREDITED_BYTES {
             return Err(Error::invalid(format!(
@@ -62,7 +64,7 @@ impl Service {
             )));
         }
         let parts = self.0.clone();
-        let credit = parts.admit(hop, required(offer, "offer")?).await?;
+        let credit = parts.admit(&caller, hop, required(offer, "offer")?).await?;
         let waits_for_credit = payload.is_empty();
         let acknowledge = async move {
             if waits_for_credit {
@@ -97,8 +99,10 @@ impl Service {
         Ok(timeout(COMMIT_WAIT, slot.commit()).await.unwrap_or(without_bytes(CopyState::Pending)))
     }
 
-    async fn read(&self, request: FetchRequest) -> Result<Response<FetchReply>> {
+    async fn read(&self, call: Request<FetchRequest>) -> Result<Response<FetchReply>> {
         let Parts { membership, metrics, store, tier, .. } = &*self.0;
+        let (caller, request) = admitted(call)?;
+        membership.check_read(&caller, &request).await?;
         let query = Query {
             partitions: required(request.partitions, "partitions")?.into(),
             maps: required(request.maps, "maps")?.into(),
@@ -171,11 +175,11 @@ impl Worker for Service {
     type ReplicateStream = Acknowledgement;
 
     async fn push(&self, request: Request<Streaming<PushRequest>>) -> Reply<Acknowledgement> {
-        Ok(Response::new(self.receive(Hop::ToPrimary, request.into_inner()).await?))
+        Ok(Response::new(self.receive(Hop::ToPrimary, request).await?))
     }
 
     async fn replicate(&self, request: Request<Streaming<PushRequest>>) -> Reply<Acknowledgement> {
-        Ok(Response::new(self.receive(Hop::ToPeer, request.into_inner()).await?))
+        Ok(Response::new(self.receive(Hop::ToPeer, request).await?))
     }
 
     async fn commit_files(&self, request: Request<CommitCopyRequest>) -> Reply<CommitCopyReply> {
@@ -183,6 +187,6 @@ impl Worker for Service {
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Reply<FetchReply> {
-        Ok(self.read(request.into_inner()).await?)
+        Ok(self.read(request).await?)
     }
 }

@@ -1,5 +1,6 @@
 //! Every copy that this worker holds.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
@@ -23,6 +24,8 @@ use crate::volume::Volume;
 /// How long pushes to a removed generation are refused. A later straggler's data lasts until the
 /// next heartbeat, and no reader can name it.
 const REMEMBER_REMOVAL: Duration = Duration::from_secs(600);
+const SAMPLES_REPORTED: usize = 1000;
+const SIZES_REPORTED: usize = 100_000;
 
 #[derive(Default)]
 struct Index {
@@ -141,6 +144,12 @@ impl Store {
             }
         }
         inventory.generations.dedup();
+        // So that a heartbeat stays within what a master takes. Only large slots are split.
+        if inventory.growing.len() > SAMPLES_REPORTED {
+            inventory.growing.sort_by_key(|size| Reverse(size.bytes));
+            inventory.growing.truncate(SIZES_REPORTED);
+            inventory.growing[SAMPLES_REPORTED..].iter_mut().for_each(|size| size.sample.clear());
+        }
         let metrics = &self.volumes[0].metrics;
         metrics.holding(index.slots.len(), inventory.damaged.len(), inventory.stored_bytes);
         inventory

@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, ValueEnum};
-use humpyard_client::{Codec, Config, ShuffleId, ShuffleSpec};
+use humpyard_client::{Codec, Config, EncryptionKey, ShuffleId, ShuffleSpec};
 use humpyard_proto::limits::{MAX_COPIES, MAX_PARTITIONS};
 
 use super::records::{Data, RECORD_BYTES, Records};
 use crate::args::{Addresses, AdminArgs};
-use crate::storage;
+use crate::{admin, storage};
 
 /// Each map's receipt is kept until the end.
 const MAX_MAPS: u32 = 1 << 20;
@@ -58,6 +58,9 @@ pub struct BenchArgs {
     /// Use this bucket, as in s3://BUCKET/PREFIX, in place of the cluster
     #[arg(long, value_name = "URL")]
     serverless: Option<String>,
+    /// Encrypt the blocks, under a random key
+    #[arg(long)]
+    encrypt: bool,
     /// Wait for Enter before reading, for example to stop or restart a worker
     #[arg(long)]
     pub pause: bool,
@@ -91,6 +94,7 @@ impl BenchArgs {
             None => Config::new(Addresses::flatten(self.admin.masters.clone())),
         };
         Ok(Config {
+            credentials: admin::credentials(&self.admin)?,
             copies: self.copies,
             tasks: self.tasks.unwrap_or(usual.tasks),
             memory_bytes: self.client_memory.map(|size| size.0),
@@ -98,13 +102,15 @@ impl BenchArgs {
         })
     }
 
-    pub fn spec(&self) -> ShuffleSpec {
+    pub fn spec(&self) -> Result<ShuffleSpec> {
         let codec = match self.codec {
             Compression::None => Codec::None,
             Compression::Lz4 => Codec::Lz4,
             Compression::Zstd => Codec::Zstd,
         };
-        ShuffleSpec { codec, ..ShuffleSpec::new(ShuffleId(0), self.maps, self.partitions) }
+        let key =
+            self.encrypt.then(|| EncryptionKey::new(&rand::random::<[u8; 32]>())).transpose()?;
+        Ok(ShuffleSpec { codec, key, ..ShuffleSpec::new(ShuffleId(0), self.maps, self.partitions) })
     }
 
     pub fn records(&self) -> Result<Records> {

@@ -24,8 +24,9 @@ pub async fn run(args: BenchArgs) -> Result<()> {
     let stop = signals::stop()?;
     let at_once = config.tasks;
     let client = Client::connect(config, "humpyard bench").await?;
-    let measured =
-        async { measure(client.register(args.spec())?, records, reads, at_once, args.pause).await };
+    let measured = async {
+        measure(client.register(args.spec()?)?, records, reads, at_once, args.pause).await
+    };
     let outcome = tokio::select! {
         biased;
         () = stop => Err(anyhow!("interrupted")),

@@ -4,6 +4,7 @@ use humpyard_proto::block::Block;
 use humpyard_proto::{Error, Result};
 
 use super::pieces::Pieces;
+use crate::cipher::Cipher;
 use crate::codec::Decoder;
 use crate::pool::Pool;
 use crate::records::{self, PREFIX_BYTES};
@@ -44,6 +45,7 @@ pub enum Added {
 
 #[derive(Default)]
 pub struct Assembler {
+    cipher: Option<Cipher>,
     decoder: Decoder,
     /// Keeps its length between batches, so that it is zeroed once.
     buffer: Vec<u8>,
@@ -56,6 +58,10 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    pub fn new(cipher: Option<Cipher>) -> Self {
+        Self { cipher, ..Self::default() }
+    }
+
     pub fn batch(&self) -> Option<Batch<'_>> {
         let bytes = self.large.as_deref().unwrap_or(&self.buffer[..self.filled]);
         (self.count > 0).then_some(Batch { partition: self.partition, bytes, count: self.count })
@@ -68,8 +74,8 @@ impl Assembler {
     /// Takes the next block of `stream`.
     pub fn add(&mut self, stream: usize, block: &Block, pool: &Pool) -> Result<Added> {
         let header = &block.header;
-        if header.flags.encrypted {
-            return Err(Error::invalid("a block is encrypted, and this client cannot decrypt"));
+        if header.flags.encrypted && self.cipher.is_none() {
+            return Err(Error::invalid("a block is encrypted, and the shuffle was given no key"));
         }
         let is_piece = self.pieces.is_piece(stream, header);
         let end = self.filled + header.raw_bytes;
@@ -87,7 +93,8 @@ impl Assembler {
             self.buffer.resize(end, 0);
         }
         let raw = &mut self.buffer[self.filled..end];
-        self.decoder.decode(header.codec, block.payload(), raw)?;
+        let payload = self.cipher.as_mut().map_or(Ok(block.payload()), |c| c.decrypt(block))?;
+        self.decoder.decode(header.codec, payload, raw)?;
         let count = records::count(raw).filter(|count| *count == 1 || !is_piece);
         let count = count.ok_or_else(|| Error::corrupt("a block does not hold whole records"))?;
         self.partition = header.partition;

@@ -168,6 +168,7 @@ impl Fetcher {
                 generation: self.source.table.generation,
                 slot: slot.id,
                 object: slot.object,
+                grant: self.source.table.read_grant.clone(),
                 partitions: Some(self.want.partitions.clone().into()),
                 maps: Some(self.want.maps.clone().into()),
                 max_bytes: max_bytes as u32,

@@ -63,9 +63,9 @@ impl Reader {
         Ok(Self {
             source: Source::of(&home, &ledger).await?,
             passes: 0,
+            assembler: Assembler::new(home.cipher()),
             home,
             ledger,
-            assembler: Assembler::default(),
             intake,
             stats: ReadStats::default(),
             broken: None,

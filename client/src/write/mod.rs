@@ -17,6 +17,7 @@ use self::arena::{Arena, HEAD_BYTES, Part};
 use self::sink::Sink;
 use crate::MapOutput;
 use crate::backend::Home;
+use crate::cipher::Cipher;
 use crate::codec::Encoder;
 
 /// Writes one attempt at a map task. Dropping it abandons the attempt. After an error, or a call
@@ -27,6 +28,7 @@ pub struct Writer {
     attempt: AttemptId,
     arena: Arena,
     encoder: Encoder,
+    cipher: Option<Cipher>,
     sink: Sink,
     /// Per partition: the blocks made, and their bytes.
     sequences: Vec<u32>,
@@ -47,6 +49,7 @@ impl Writer {
             attempt,
             arena: Arena::new(spec.partitions, spec.checksum),
             encoder: Encoder::new(spec.codec)?,
+            cipher: home.cipher(),
             sequences: vec![0; spec.partitions as usize],
             sizes: vec![0; spec.partitions as usize],
             unfinished: None,
@@ -155,7 +158,8 @@ impl Writer {
             while more {
                 let (raw, continues) = sorted.gather(&mut entries);
                 more = !entries.is_empty();
-                let (codec, payload) = self.encoder.encode(raw);
+                let ((codec, mut payload), encrypted) =
+                    (self.encoder.encode(raw), self.cipher.is_some());
                 let header = Header {
                     partition,
                     map: self.map,
@@ -163,8 +167,11 @@ impl Writer {
                     attempt: self.attempt,
                     codec,
                     raw_bytes: raw.len(),
-                    flags: Flags { last: finishing && !more, continues, encrypted: false },
+                    flags: Flags { last: finishing && !more, continues, encrypted },
                 };
+                if let Some(cipher) = &mut self.cipher {
+                    payload = cipher.encrypt(&header, payload)?;
+                }
                 self.sizes[partition as usize] += self.sink.add(&header, payload).await? as u64;
                 *sequence = sequence
                     .checked_add(1)

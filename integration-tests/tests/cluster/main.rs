@@ -1,6 +1,9 @@
 //! Whole clusters in one process. They are one program because each takes long to link.
 
+mod certificates;
 mod disks;
+mod encryption;
+mod gate;
 mod lifecycle;
 mod losses;
 mod memory;
@@ -11,3 +14,4 @@ mod repairs;
 mod replication;
 mod requests;
 mod serverless;
+mod tenants;

@@ -9,6 +9,7 @@ use humpyard_proto::limits::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES};
 use humpyard_proto::rpc::master_client::MasterClient;
 use humpyard_proto::rpc::worker_client::WorkerClient;
 use humpyard_proto::rpc::*;
+use humpyard_transport::{Address, Connections};
 use prost::Message;
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
@@ -55,6 +56,19 @@ impl Decoder for Raw {
     }
 }
 
+/// Sends any bytes to a method such as `Master/Describe`.
+pub async fn call(
+    connections: &Connections,
+    server: &Address,
+    method: &str,
+    body: Vec<u8>,
+) -> Result<(), Status> {
+    let mut grpc = tonic::client::Grpc::new(connections.channel(server));
+    grpc.ready().await.unwrap();
+    let path = format!("/humpyard.v1.{method}").parse().unwrap();
+    grpc.unary(Request::new(body), path, Raw).await.map(drop)
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
     static PANICS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
@@ -83,6 +97,7 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
         run,
         first_sequence: 0,
         object: None,
+        grant: table.read_grant.clone(),
     };
     let heartbeat = HeartbeatRequest {
         holder: Some(Holder::default()),
@@ -141,6 +156,16 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
             "Master/ChangeMasters",
             ChangeMastersRequest { change: 2, address: "none".into() }.encode_to_vec(),
         ),
+        (
+            "Master/IssueToken",
+            IssueTokenRequest { nonce: 9, role: 1, name: "x".into(), ..Default::default() }
+                .encode_to_vec(),
+        ),
+        ("Master/RevokeToken", RevokeTokenRequest { id: 9 }.encode_to_vec()),
+        (
+            "Master/SetQuota",
+            Quota { tenant: "admin".into(), bytes: Some(1), apps: Some(1) }.encode_to_vec(),
+        ),
         ("Master/RenewLease", AppRequest { run }.encode_to_vec()),
         ("Master/RemoveShuffle", ShuffleRequest { run, shuffle: 1 }.encode_to_vec()),
         ("Master/RemoveApp", AppRequest { run }.encode_to_vec()),
@@ -149,7 +174,6 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
     let mut random = SmallRng::seed_from_u64(1);
     for (method, sound) in requests {
         let server = if method.starts_with("Worker") { &worker } else { cluster.master() };
-        let mut grpc = tonic::client::Grpc::new(cluster.connections.channel(server));
         let mut refusals = 0;
         for _ in 0..200 {
             let (mut body, at) = (sound.clone(), random.random_range(0..sound.len()));
@@ -158,11 +182,9 @@ async fn damaged_requests_to_every_method_are_answered_without_a_panic() {
                 1 => random.fill_bytes(&mut body[at..]),
                 _ => body[at] = random.random(),
             }
-            grpc.ready().await.unwrap();
-            let path = format!("/humpyard.v1.{method}").parse().unwrap();
             let reply = tokio::time::timeout(
                 Duration::from_secs(15),
-                grpc.unary(Request::new(body), path, Raw),
+                call(&cluster.connections, server, method, body),
             );
             let refusal = reply.await.expect(method).err();
             assert!(

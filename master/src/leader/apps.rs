@@ -1,45 +1,55 @@
 //! The leader's dealings with applications: leases, shuffles and slots.
 
 use std::collections::BTreeMap;
-use std::time::UNIX_EPOCH;
 
 use humpyard_proto::limits::{MAX_COPIES, MAX_PARTITIONS};
-use humpyard_proto::{Error, Generation, Result, RunId, ShuffleId, SlotKey, rpc};
+use humpyard_proto::{
+    Caller, DEFAULT_TENANT, Error, Generation, Result, RunId, ShuffleId, SlotKey, rpc, unix_ms,
+};
 use humpyard_transport::Address;
 use tracing::info;
 
 use super::{Leader, check_label};
 use crate::placement::Placement;
-use crate::report;
 use crate::state::{App, Cluster, Command, Shuffle, Slot};
+use crate::{quota, report};
 
 /// A push fails on fewer workers than this before its deadline.
 const MAX_AVOIDED: usize = 1024;
 
 impl Leader {
-    pub async fn register_app(&self, request: rpc::RegisterAppRequest) -> Result<rpc::Lease> {
+    pub async fn register_app(
+        &self,
+        caller: Caller,
+        request: rpc::RegisterAppRequest,
+    ) -> Result<rpc::Lease> {
         let rpc::RegisterAppRequest { token, label, copies, tag } = request;
         if !(1..=MAX_COPIES).contains(&copies) {
             return Err(Error::invalid(format!("copies must be 1 or {MAX_COPIES}, not {copies}")));
         }
         check_label("label", &label)?;
         tag.iter().try_for_each(|tag| check_label("tag", tag))?;
-        let started = (self.env.clock)().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let started_unix_ms = started.as_millis() as u64;
-        let app = App {
-            token,
-            label: label.clone(),
-            started_unix_ms,
-            copies,
-            tag,
-            shuffles: BTreeMap::new(),
+        let (tenant, started_by) = match caller {
+            Caller::Named(token) => (token.name.clone(), Some(token.key())),
+            _ => (DEFAULT_TENANT.into(), None),
         };
-        self.replica.read(|cluster| self.placement(cluster).workers_for(&app)).await?;
-        self.replica.write(Command::RegisterApp(RunId(self.random()), app)).await?;
-        let run =
-            self.replica.peek(|cluster| cluster.run_with_token(token)).ok_or_else(overtaken)?;
-        info!(%run, ?label, "application registered");
-        Ok(self.extend_lease(run))
+        let (started_unix_ms, shuffles) = (unix_ms((self.env.clock)()), BTreeMap::new());
+        let app = App { token, label, tenant, started_by, started_unix_ms, copies, tag, shuffles };
+        let registered = |cluster: &Cluster| {
+            cluster.run_with_token(token).filter(|run| cluster.apps[run].started_by == started_by)
+        };
+        let may_start = self.replica.read(|cluster| match registered(cluster) {
+            Some(_) => Ok(()),
+            None => {
+                cluster.check_new_app(&app).and(self.placement(cluster).workers_for(&app).map(drop))
+            }
+        });
+        may_start.await?;
+        self.replica.write(Command::RegisterApp(RunId(self.random()), app.clone())).await?;
+        let run = self.replica.peek(registered).ok_or_else(overtaken)?;
+        info!(%run, label = ?app.label, tenant = ?app.tenant, "application registered");
+        let secret = self.config.security.secrets().map(|s| s.signer.sign(&Caller::App(run)));
+        Ok(rpc::Lease { secret: secret.transpose()?, ..self.extend_lease(run) })
     }
 
     pub async fn renew_lease(&self, run: RunId) -> Result<rpc::Lease> {
@@ -52,7 +62,7 @@ impl Leader {
         rpc::Lease {
             run: run.0,
             duration_ms: self.config.lease.as_millis() as u64,
-            lost: Vec::new(),
+            ..rpc::Lease::default()
         }
     }
 
@@ -78,6 +88,7 @@ impl Leader {
             if app.shuffles.contains_key(&id) {
                 return Ok(None);
             }
+            quota::check_new_shuffle(cluster, &self.liveness.lock(), app)?;
             let slots = self.placement(cluster).first_slots(app, maps, partitions)?;
             Ok(Some(Shuffle { run, id, maps, partitions, slots }))
         });
@@ -133,6 +144,7 @@ impl Leader {
             return Ok(None);
         }
         let mut liveness = self.liveness.lock();
+        quota::check_new_slot(cluster, &liveness, &cluster.shuffles[&key.generation])?;
         let holders = || slot.copies.iter().map(|copy| copy.worker);
         let failed = holders().filter(|id| avoid.contains(&cluster.workers[id].address));
         failed.for_each(|id| liveness.heard_of_failure(id));

@@ -1,5 +1,6 @@
 //! What the leading master does: it answers workers and applications, and acts on their silence.
 
+mod access;
 mod apps;
 mod storing;
 mod workers;
@@ -7,6 +8,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use humpyard_proto::limits::MAX_LABEL_BYTES;
 use humpyard_proto::{ClusterId, Error, GrantKey, Result, rpc};
 use humpyard_serving::Tasks;
@@ -22,7 +24,7 @@ use crate::placement::Placement;
 use crate::raft::Replica;
 use crate::repair::Repairer;
 use crate::state::{Command, Identity};
-use crate::{Config, report, split};
+use crate::{Config, quota, report, split};
 
 const ROUND: Duration = Duration::from_millis(500);
 /// A gap this long between rounds means that this master stalled, not that others were silent.
@@ -89,20 +91,23 @@ impl Leader {
         }
     }
 
-    /// Demotes silent workers, ends expired leases, splits hot slots and starts repairs.
+    /// Demotes silent workers, ends expired leases, enforces quotas, splits hot slots and starts
+    /// repairs.
     async fn act(&self, now: Instant) -> Result<()> {
-        let (verdicts, splits) = self.replica.peek(|cluster| {
+        let (verdicts, seals, splits) = self.replica.peek(|cluster| {
             let mut liveness = self.liveness.lock();
             let verdicts = liveness.verdicts(cluster, &self.config, now);
             let mut placement = Placement::new(cluster, &liveness, self.random());
             let splits = split::splits(cluster, &liveness, &mut placement, self.config.split_bytes);
             self.repairer.start(cluster, &liveness, &mut placement, self.random());
-            (verdicts, splits)
+            (verdicts, quota::seals(cluster, &liveness), splits)
         });
         for verdict in verdicts {
             warn!(%verdict, "acting on silence");
             self.replica.write(verdict).await?;
         }
+        seals.iter().for_each(|seal| info!(%seal, "a tenant has used up its quota on bytes"));
+        try_join_all(seals.into_iter().map(|seal| self.replica.write(seal))).await?;
         for split in splits {
             debug!(%split, "splitting a slot");
             self.replica.write(split).await?;
@@ -148,6 +153,10 @@ impl Leader {
             joining,
             ..contents
         })
+    }
+
+    pub fn believe_leadership(&self) -> Result<()> {
+        self.replica.believe_leadership()
     }
 
     fn random(&self) -> u64 {

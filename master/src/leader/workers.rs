@@ -61,6 +61,7 @@ impl Leader {
         Ok(rpc::RegisterWorkerReply {
             cluster: identity.id.0,
             grant_key: identity.grant_key.0.into(),
+            tokens: self.replica.peek(|cluster| cluster.access.for_worker(0)),
         })
     }
 
@@ -96,6 +97,7 @@ impl Leader {
                 drains_to_storage: worker.drains_to_storage,
                 stored: self.uploads.lock().take_notices(id),
                 sweep: storing::sweep(cluster, id),
+                tokens: cluster.access.for_worker(request.tokens_version),
             };
             let counted = |key: &SlotKey| {
                 // A sealed slot's pending copy is being asked already.
@@ -138,9 +140,7 @@ impl Leader {
             }
             Ok(*id)
         });
-        self.replica.write(Command::Drain { id: id.await?, draining, to_storage }).await?;
-        info!(worker = %address, "a drain {}", if draining { "has begun" } else { "is cancelled" });
-        Ok(())
+        self.replica.write(Command::Drain { id: id.await?, draining, to_storage }).await
     }
 }
 

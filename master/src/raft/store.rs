@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use humpyard_proto::check_version;
-use humpyard_serving::unusable_folder;
+use humpyard_serving::{make_private, unusable_folder};
 use rocksdb::{DB, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,13 +52,13 @@ pub struct RocksStore(Arc<DB>);
 
 impl RocksStore {
     pub fn open(folder: &Path) -> humpyard_proto::Result<Arc<Self>> {
-        std::fs::create_dir_all(folder).map_err(|cause| unusable_folder(folder, cause))?;
+        let own = folder.join("raft");
+        make_private(&own).map_err(|cause| unusable_folder(folder, cause))?;
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_write_buffer_size(8 << 20);
         options.set_keep_log_file_num(4);
-        let db = DB::open(&options, folder.join("raft"))
-            .map_err(|cause| unusable_folder(folder, cause))?;
+        let db = DB::open(&options, own).map_err(|cause| unusable_folder(folder, cause))?;
         Ok(Arc::new(Self(Arc::new(db))))
     }
 }

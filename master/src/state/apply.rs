@@ -33,7 +33,7 @@ impl Cluster {
                 }
             }
             Command::RegisterApp(run, app) => {
-                if self.run_with_token(app.token).is_none() {
+                if self.run_with_token(app.token).is_none() && self.check_new_app(&app).is_ok() {
                     self.apps.insert(run, app);
                 }
             }
@@ -66,6 +66,11 @@ impl Cluster {
                 });
                 self.drop_surplus(key);
             }
+            Command::IssueToken { token, ends, now_unix_ms } => {
+                self.issue_token(token, ends, now_unix_ms);
+            }
+            Command::RevokeToken(id) => self.revoke_token(id),
+            Command::SetQuota(quota) => self.set_quota(quota),
         }
     }
 

@@ -38,6 +38,8 @@ pub fn app() -> App {
     App {
         token: 5,
         label: "job".into(),
+        tenant: "etl".into(),
+        started_by: None,
         started_unix_ms: 0,
         copies: 2,
         tag: None,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humpyard_client::{
-    Address, Client, Codec, Config, Error, Location, RunId, Shuffle, ShuffleId, ShuffleSpec,
+    Address, Client, Codec, Config, Credentials, EncryptionKey, Error, Location, RunId, Shuffle,
+    ShuffleId, ShuffleSpec,
 };
 use jni::EnvUnowned;
-use jni::objects::{JClass, JString};
+use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jboolean, jint, jlong};
 
 use crate::edge::{Held, guard};
@@ -43,6 +44,7 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
     env: EnvUnowned,
     _: JClass,
     masters: JString,
+    credentials: JString,
     storage: JString,
     hadoop: JString,
     copies: jint,
@@ -64,7 +66,13 @@ extern "system" fn Java_io_humpyard_spark_Native_connect(
             let mut words = hadoop.split('\0').map(String::from);
             storage.hadoop.extend(std::iter::from_fn(|| words.next().zip(words.next())));
         }
+        let credentials = Some(credentials.try_to_string(env)?).filter(|text| !text.is_empty());
+        let credentials = credentials.map(|text| match label.is_null() {
+            true => text.parse(),
+            false => Credentials::load(text.as_ref()),
+        });
         let config = Config {
+            credentials: credentials.transpose()?,
             storage,
             copies: copies as u32,
             tag: Some(tag.try_to_string(env)?).filter(|tag| !tag.is_empty()),
@@ -100,6 +108,19 @@ extern "system" fn Java_io_humpyard_spark_Native_runId(
 }
 
 #[unsafe(no_mangle)]
+extern "system" fn Java_io_humpyard_spark_Native_credentials<'local>(
+    env: EnvUnowned<'local>,
+    _: JClass,
+    client: jlong,
+) -> JString<'local> {
+    guard(env, |env| {
+        // SAFETY: Java uses a client's handle under one lock, until it frees it.
+        let client = &unsafe { Held::<Application>::from_handle(client) }.value.client;
+        Ok(env.new_string(client.credentials().map(Credentials::reveal).unwrap_or_default())?)
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "system" fn Java_io_humpyard_spark_Native_memoryUsed(
     env: EnvUnowned,
     _: JClass,
@@ -130,8 +151,9 @@ extern "system" fn Java_io_humpyard_spark_Native_shuffle(
     partitions: jint,
     codec: jint,
     checksum: jboolean,
+    key: JByteArray,
 ) -> jlong {
-    guard(env, |_| {
+    guard(env, |env| {
         // SAFETY: Java uses a client's handle under one lock, until it frees it.
         let Held { value, runtime } = unsafe { Held::<Application>::from_handle(client) };
         let id = ShuffleId(id as u32);
@@ -142,12 +164,14 @@ extern "system" fn Java_io_humpyard_spark_Native_shuffle(
                 -3 => Codec::Zstd,
                 fields => Codec::Rows { fields: fields as u32 },
             };
+            let key = (!key.is_null()).then(|| env.convert_byte_array(&key)).transpose()?;
             let spec = ShuffleSpec {
                 id,
                 maps: maps as u32,
                 partitions: partitions as u32,
                 codec,
                 checksum,
+                key: key.map(|secret| EncryptionKey::new(&secret)).transpose()?,
             };
             value.shuffles.insert(id, value.client.register(spec)?);
         }

@@ -44,7 +44,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(masters: &[Address], latencies: &Arc<Latencies>) -> Result<Self> {
-        let masters = Masters::new(Connections::new(&Env::system()), masters.into())?;
+        let masters = Masters::new(Connections::new(&Env::system(), None), masters.into())?;
         Ok(Self { masters, latencies: latencies.clone() })
     }
 

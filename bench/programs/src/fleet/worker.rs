@@ -39,7 +39,8 @@ impl Worker {
     /// Each listens on a loopback address of its own, since placement compares hosts.
     pub async fn start(number: u16, caller: Caller, tasks: &Tasks) -> Result<Arc<Self>> {
         let host = format!("127.1.{}.{}", number / 250, number % 250 + 1);
-        let port = Port::bind(&Env::system(), &Address { host, port: 0 }, None).await?;
+        let port = Port::bind(&Env::system(), &Address { host, port: 0 }, None, Default::default())
+            .await?;
         let address = port.advertised().to_string();
         let worker = Arc::new(Self {
             holder: Holder { worker: rand::random(), boot: rand::random(), address },
@@ -82,7 +83,7 @@ impl Worker {
         let growing = self.copies.lock().values().flatten().cloned().collect();
         let (holder, load) = (Some(self.holder.clone()), Some(self.load()));
         let request =
-            HeartbeatRequest { holder, cluster, load, generations, growing, damaged: Vec::new() };
+            HeartbeatRequest { holder, cluster, load, generations, growing, ..Default::default() };
         let call = self.caller.call(request, async |mut m, q| m.heartbeat(q).await);
         let removed = match self.caller.timed("heartbeat", call).await {
             Err(error) if error.kind() == ErrorKind::NotRegistered => {

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use humpyard_proto::rpc::{Quota, Role, Token};
 use humpyard_proto::{
-    BootId, ClusterId, Generation, GrantKey, RunId, ShuffleId, SlotId, SlotKey, WorkerId,
+    BootId, ClusterId, Generation, GrantKey, RunId, ShuffleId, SlotId, SlotKey, TokenId, WorkerId,
 };
 use humpyard_testing::{assert_names_both_versions, assert_unchanged, golden};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
@@ -25,7 +26,7 @@ const TERM: u64 = 3;
 /// The log starts after this index.
 const PURGED_INDEX: u64 = 255;
 /// The snapshot follows this many commands, which fill every kind of record.
-const SNAPSHOT_COMMANDS: usize = 9;
+const SNAPSHOT_COMMANDS: usize = 11;
 
 fn commands() -> Vec<Command> {
     let (id, boot, run, generation) = (WorkerId(11), BootId(12), RunId(13), Generation(1));
@@ -43,6 +44,8 @@ fn commands() -> Vec<Command> {
     let app = App {
         token: 14,
         label: "job".into(),
+        tenant: "etl".into(),
+        started_by: Some(TokenId(18)),
         started_unix_ms: 1_700_000_000_000,
         copies: 1,
         tag: Some("ssd".into()),
@@ -53,9 +56,13 @@ fn commands() -> Vec<Command> {
     let slots = vec![slot(0..4, 0)];
     let stored =
         Stored { storage: "s3://b/p".into(), object: 15, object_bytes: 17, block_bytes: 16 };
+    let token =
+        Token { id: 18, role: Role::Tenant.into(), name: "etl".into(), expires_unix_ms: None };
     vec![
         Command::Found(Identity { id: ClusterId(10), grant_key: GrantKey(vec![1, 2, 255]) }),
         Command::RegisterWorker { id, worker, missing: vec![key], found: Vec::new() },
+        Command::IssueToken { token, ends: Some((TokenId(3), 20)), now_unix_ms: 19 },
+        Command::SetQuota(Quota { tenant: "etl".into(), bytes: Some(21), apps: Some(22) }),
         Command::RegisterApp(run, app),
         Command::CreateShuffle(Shuffle { run, id: ShuffleId(5), maps: 6, partitions: 4, slots }),
         Command::Replace { key, successor: slot(0..4, 1) },
@@ -73,6 +80,7 @@ fn commands() -> Vec<Command> {
         Command::RemoveShuffle(generation),
         Command::RemoveApp(run),
         Command::ForgetWorker(id),
+        Command::RevokeToken(TokenId(18)),
     ]
 }
 

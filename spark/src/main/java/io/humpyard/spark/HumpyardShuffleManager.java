@@ -74,7 +74,7 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
     }
     attach(dependency.rdd().context());
     HumpyardShuffleHandle<K, V, C> shuffle =
-        new HumpyardShuffleHandle<>(shuffleId, dependency, driver.runId, settings);
+        new HumpyardShuffleHandle<>(shuffleId, dependency, driver, settings);
     driver.checkLimits(shuffle);
     return shuffle;
   }
@@ -159,7 +159,7 @@ public final class HumpyardShuffleManager extends SortShuffleManager {
 
   private synchronized NativeClient clientFor(HumpyardShuffleHandle<?, ?, ?> shuffle) {
     if (client == null) {
-      client = NativeClient.join(settings, shuffle.runId);
+      client = NativeClient.join(settings, shuffle);
     }
     return client;
   }

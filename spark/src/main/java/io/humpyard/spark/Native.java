@@ -61,9 +61,11 @@ final class Native {
   /**
    * Starts an application with {@code label}, or if that is null joins {@code run}. A negative
    * {@code memoryBytes} means the default. {@code hadoop} has names and values, each ended by NUL.
+   * {@code credentials} is empty, or a file's path to start, or the application's own to join.
    */
   static native long connect(
       String masters,
+      String credentials,
       String storage,
       String hadoop,
       int copies,
@@ -76,14 +78,19 @@ final class Native {
 
   static native long runId(long client);
 
+  /** The application's own secret, or nothing if its cluster asks for none. */
+  static native String credentials(long client);
+
   static native long memoryUsed(long client);
 
   /** Ends the application, if this client started it. */
   static native void close(long client);
 
-  /** A new handle on a shuffle whose slots the client caches. It does not wait. */
+  /**
+   * A new handle on a shuffle whose slots the client caches. It does not wait. The key may be null.
+   */
   static native long shuffle(
-      long client, int id, int maps, int partitions, int codec, boolean checksum);
+      long client, int id, int maps, int partitions, int codec, boolean checksum, byte[] key);
 
   /**
    * A new handle that is good for {@link #startCommit} and {@link #remove} only. It throws if there

@@ -10,20 +10,33 @@ import java.util.function.LongUnaryOperator;
  */
 final class NativeClient {
   final long runId;
+  final String credentials;
   private long handle;
 
-  private NativeClient(Settings s, String label, long run) {
+  private NativeClient(Settings s, String label, long run, String given) {
     handle =
-        Native.connect(s.masters, s.storage, s.hadoop, s.copies, s.tag, s.tasks, s.memoryBytes, s.timeoutMs, label, run);
+        Native.connect(
+            s.masters,
+            given,
+            s.storage,
+            s.hadoop,
+            s.copies,
+            s.tag,
+            s.tasks,
+            s.memoryBytes,
+            s.timeoutMs,
+            label,
+            run);
     runId = Native.runId(handle);
+    credentials = Native.credentials(handle);
   }
 
   static NativeClient start(Settings settings, String label) {
-    return new NativeClient(settings, label, 0);
+    return new NativeClient(settings, label, 0, settings.credentials);
   }
 
-  static NativeClient join(Settings settings, long runId) {
-    return new NativeClient(settings, null, runId);
+  static NativeClient join(Settings settings, HumpyardShuffleHandle<?, ?, ?> shuffle) {
+    return new NativeClient(settings, null, shuffle.runId, shuffle.credentials);
   }
 
   /** Calls {@code open} with a handle on the shuffle, and returns the handle that it makes. */

@@ -15,6 +15,7 @@ final class Settings {
   private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
   private static final String PREFIX = "spark.humpyard.";
   private static final String MASTERS = PREFIX + "masters";
+  private static final String CREDENTIALS = PREFIX + "credentials";
   private static final String STORAGE = PREFIX + "storage";
   private static final String COPIES = PREFIX + "copies";
   private static final String TAG = PREFIX + "tag";
@@ -23,11 +24,14 @@ final class Settings {
   private static final String TIMEOUT = PREFIX + "timeout";
   static final String FALLBACK = PREFIX + "fallback";
   private static final List<String> KNOWN =
-      Arrays.asList(MASTERS, STORAGE, COPIES, TAG, MEMORY, CODEC, TIMEOUT, FALLBACK);
+      Arrays.asList(MASTERS, CREDENTIALS, STORAGE, COPIES, TAG, MEMORY, CODEC, TIMEOUT, FALLBACK);
+  static final String ENCRYPTION = "spark.io.encryption.enabled";
   private static final String HADOOP_PREFIX = "spark.hadoop.";
   private static final String SPARK_CODEC = "spark.io.compression.codec";
 
   final String masters;
+  final String credentials;
+  final boolean encrypted;
   final String storage;
   final String hadoop;
   final int copies;
@@ -45,9 +49,10 @@ final class Settings {
         Native.refuseSetting(name, String.join(",", KNOWN));
       }
     }
-    refuse(conf, "spark.io.encryption.enabled", "shuffle data would be stored unencrypted");
     refuse(conf, "spark.shuffle.push.enabled", "Humpyard takes the place of push-based shuffle");
     masters = conf.get(MASTERS, "").trim();
+    credentials = conf.get(CREDENTIALS, "").trim();
+    encrypted = conf.getBoolean(ENCRYPTION, false);
     storage = conf.get(STORAGE, "").trim();
     if (masters.isEmpty() && storage.isEmpty()) {
       throw new HumpyardException(
