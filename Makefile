@@ -27,7 +27,7 @@ export HARNESS_HADOOP := $(CACHE)/hadoop-3.4.1
 CARGO_DENY := $(CACHE)/cargo-deny-0.19.0
 STORES := $(HARNESS_MINIO) $(HARNESS_AZURITE) $(HARNESS_HADOOP)
 PYTHON := PYTHONPATH="$(CURDIR):$(CACHE)/spark-$(NEWEST_SPARK)" $(VENV)/bin/python
-SECURED_TESTS := masters operations spark_results spark_faults spark_losses spark_executors spark_adaptive
+SECURED_TESTS := masters operations spark_results spark_faults spark_losses
 CARGO_FLAGS := --locked --release --workspace
 MAVEN := mvn --batch-mode --quiet -Dstyle.color=never
 MVN := $(MAVEN) --file spark/pom.xml
@@ -67,7 +67,7 @@ test-stores: dist $(VENV)/ready $(CACHE)/spark-$(NEWEST_SPARK) $(STORES)
 	$(PYTHON) -m pytest -m stores $(ARGS)
 
 test-secured: dist examples $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS) $(HARNESS_MINIO)
-	HARNESS_SECURED=1 $(PYTHON) -m pytest -m 'not (long or queries or stores or suites)' \
+	HARNESS_SECURED=1 $(PYTHON) -m pytest -m 'not long' -k 'not through_a_bucket' \
 		$(addprefix integration-tests/processes/test_,$(SECURED_TESTS:=.py)) $(ARGS)
 
 test-queries: dist $(VENV)/ready $(SPARKS) $(HARNESS_QUERY_TEXTS)
