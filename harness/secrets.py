@@ -34,4 +34,7 @@ def token(file: str | Path) -> str:
 
 @cache
 def tls() -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=folder() / "server" / "ca.crt")
+    """Checks the CA alone, as the certificate does not name the addresses in network namespaces."""
+    context = ssl.create_default_context(cafile=folder() / "server" / "ca.crt")
+    context.check_hostname = False
+    return context
